@@ -1,0 +1,29 @@
+// Names of FACT records: what a tape says about its process. Values are text.
+#pragma once
+
+#define FACT_ORIGIN "origin"
+#define ORIGIN_RECORDED "recorded"
+#define ORIGIN_IMPORTED "imported"
+#define ORIGIN_REPLAYED "replayed"
+#define FACT_WRITER "writer" // nccltape's version
+#define FACT_HOST "host"
+#define FACT_PID "pid"
+#define FACT_COMMAND "command"
+#define FACT_WALL_TIME "wall_time" // microseconds since 1970 at which TIME was 0
+#define FACT_CHECKSUM "checksum"   // all, off, deep or a number
+
+#define FACT_LAUNCHER "launcher"
+#define FACT_LAUNCHER_RANK "launcher.rank"
+#define FACT_LAUNCHER_SIZE "launcher.size"
+#define FACT_LAUNCHER_JOB "launcher.job"
+#define FACT_LAUNCHER_RESTART "launcher.restart"
+#define FACT_NODE "node"
+#define FACT_POD "pod"
+
+#define FACT_CUDA_VERSION "cuda.version" // of the driver API, such as 13000
+#define FACT_NET_PLUGIN "net_plugin"
+
+// Followed by the name of an environment variable.
+#define FACT_ENV_PREFIX "env."
+// Followed by a short name; the value is a sentence for `coverage` about what was not seen.
+#define FACT_UNSEEN_PREFIX "unseen."

@@ -1,0 +1,60 @@
+// NCCL's own numbers, and which bytes each operation reads and writes.
+#pragma once
+
+#include "format/record.h"
+
+enum datatype {
+    DATATYPE_INT8,
+    DATATYPE_UINT8,
+    DATATYPE_INT32,
+    DATATYPE_UINT32,
+    DATATYPE_INT64,
+    DATATYPE_UINT64,
+    DATATYPE_FLOAT16,
+    DATATYPE_FLOAT32,
+    DATATYPE_FLOAT64,
+    DATATYPE_BFLOAT16,
+    DATATYPE_FLOAT8_E4M3,
+    DATATYPE_FLOAT8_E5M2,
+    DATATYPE_LIMIT,
+};
+
+enum redop { REDOP_SUM, REDOP_PROD, REDOP_MAX, REDOP_MIN, REDOP_AVG, REDOP_PREMULSUM, REDOP_LIMIT };
+
+enum nccl_result {
+    NCCL_SUCCESS,
+    NCCL_UNHANDLED_CUDA_ERROR,
+    NCCL_SYSTEM_ERROR,
+    NCCL_INTERNAL_ERROR,
+    NCCL_INVALID_ARGUMENT,
+    NCCL_INVALID_USAGE,
+    NCCL_REMOTE_ERROR,
+    NCCL_IN_PROGRESS,
+    NCCL_TIMEOUT,
+    NCCL_RESULT_LIMIT,
+};
+
+// 0 for a type this build does not know.
+unsigned datatype_size(int64_t datatype);
+// NULL for a value this build does not know.
+const char *datatype_name(int64_t datatype);
+const char *redop_name(int64_t redop);
+const char *nccl_result_name(int64_t result);
+
+static inline bool is_collective(enum record_type type)
+{
+    return type >= RECORD_ALL_REDUCE && type <= RECORD_SCATTER;
+}
+
+static inline bool is_reduction(enum record_type type)
+{
+    return type >= RECORD_ALL_REDUCE && type <= RECORD_REDUCE_SCATTER;
+}
+
+// How many segments of count × element size one rank reads and writes: 0, 1 or the rank count.
+struct footprint {
+    uint32_t read;
+    uint32_t written;
+};
+
+struct footprint operation_footprint(enum record_type type, uint32_t nranks, bool is_root);

@@ -1,0 +1,158 @@
+// The call table: every kind of record in a trace. Ids are part of the trace format: append, never
+// renumber. Any field of any record may be absent, which means unknown.
+#pragma once
+
+enum record_class {
+    // Holds until RETIRE or until the same ID (for a FACT, NAME) is defined again. Each chunk
+    // begins by restating all that hold.
+    CLASS_DEFINITION,
+    // An NCCL call that puts work on a stream. Written on entry; the thread's next LEAVE ends it.
+    CLASS_OPERATION,
+    // Any other NCCL call. Written on entry and ended by a LEAVE.
+    CLASS_NCCL,
+    // A CUDA call that can block the host. Written on entry and ended by a LEAVE.
+    CLASS_SYNC,
+    // A CUDA call that does not wait. Written once it has succeeded, with no LEAVE.
+    CLASS_CUDA,
+    // Something observed that is not a call.
+    CLASS_NOTICE,
+};
+
+#define CALLED F(THREAD) | F(TIME) | F(STACK)
+#define QUEUED F(STREAM) | F(CAPTURE) | F(LAUNCH)
+#define ISSUED CALLED | QUEUED | F(OPERATION) | F(COMM) | F(GROUP) | F(ORIGINAL)
+#define COUNTED ISSUED | F(SEQUENCE) | F(COUNT) | F(DATATYPE)
+#define READS F(SEND) | F(SEND_ALLOCATION)
+#define WRITES F(RECV) | F(RECV_ALLOCATION)
+#define COLLECTIVE COUNTED | READS | WRITES | F(CONFIG)
+#define REDUCING COLLECTIVE | F(REDOP) | F(CUSTOM)
+#define SIGNALLING ISSUED | F(PEER) | F(SIGNAL) | F(CONTEXT) | F(FLAGS)
+#define COPYING CALLED | QUEUED | F(SEND) | F(RECV) | F(SIZE) | F(FLAGS)
+#define DIGEST F(HASH) | F(HASH2) | F(SKETCH) | F(SKETCH2) | F(NORM) | F(NONFINITE)
+
+// X(id, NAME, name, class, fields)
+// clang-format off
+#define RECORD_TABLE(X) \
+    /* NAME is one of facts.h. */ \
+    X(1,  FACT,              "Fact",              DEFINITION, F(NAME) | F(TEXT)) \
+    /* ID is DEVICE + 1. */ \
+    X(2,  GPU,               "Gpu",               DEFINITION, F(ID) | F(DEVICE) | F(NAME) | F(UUID) | F(PCI)) \
+    X(3,  THREAD,            "Thread",            DEFINITION, F(ID) | F(TID) | F(NAME)) \
+    /* A native module (PATH, BUILD_ID) or, with FUNCTION, a function in the source file PATH. */ \
+    X(4,  SOURCE,            "Source",            DEFINITION, F(ID) | F(PATH) | F(BUILD_ID) | F(FUNCTION)) \
+    /* LIST holds pairs, innermost first: a SOURCE, then a return address as the module's file \
+       numbers it, or a line. Native frames come before source frames. */ \
+    X(5,  STACK,             "Stack",             DEFINITION, F(ID) | F(LIST)) \
+    /* Comes before the call that makes it, and again when RANK and NRANKS become known. Ids are \
+       never reused. LIST: the ranks a shrink leaves out. PATH: the NCCL library. */ \
+    X(6,  COMM,              "Comm",              DEFINITION, F(ID) | F(TYPE) | F(LINEAGE) | F(ALIAS) | F(RANK) | F(NRANKS) | F(DEVICE) | F(PARENT) | F(COLOR) | F(KEY) | F(LIST) | F(FLAGS) | F(CONFIG) | F(NAME) | F(VERSION) | F(PATH) | F(STACK)) \
+    /* Ids are never reused. */ \
+    X(7,  STREAM,            "Stream",            DEFINITION, F(ID) | F(DEVICE) | F(STREAM_KIND) | F(PRIORITY)) \
+    /* Ids are reused freely: look one up when the record that names it is read. */ \
+    X(8,  ALLOCATION,        "Allocation",        DEFINITION, F(ID) | F(ADDRESS) | F(SIZE) | F(MEMORY) | F(DEVICE)) \
+    /* PreMulSum. DATA is a scalar on the host, ADDRESS one on the GPU. */ \
+    X(9,  CUSTOM_REDOP,      "CustomRedOp",       DEFINITION, F(ID) | F(COMM) | F(DATATYPE) | F(DATA) | F(ADDRESS)) \
+    /* TYPE is COMM_REGISTER or WINDOW_REGISTER. */ \
+    X(10, REGISTRATION,      "Registration",      DEFINITION, F(ID) | F(TYPE) | F(COMM) | F(ADDRESS) | F(SIZE) | F(FLAGS)) \
+    X(11, RETIRE,            "Retire",            NOTICE,     F(TYPE) | F(ID)) \
+    /* RESULT is an ncclResult_t or a CUresult, as the call's class says; TEXT is NCCL's last \
+       error; ADDRESS is what MEM_ALLOC returned. */ \
+    X(12, LEAVE,             "Leave",             NOTICE,     F(THREAD) | F(TIME) | F(RESULT) | F(TEXT) | F(ADDRESS)) \
+    /* Comes after its operation's record, and perhaps before its LEAVE. */ \
+    X(13, PROGRESS,          "Progress",          NOTICE,     F(OPERATION) | F(PHASE) | F(GPU_TIME) | DIGEST | F(REASON)) \
+    /* All GPU progress up to TIME has been written. Once a second, and before an abort. */ \
+    X(14, HEARTBEAT,         "Heartbeat",         NOTICE,     F(TIME)) \
+    /* Records are missing here; COUNT says how many. */ \
+    X(15, GAP,               "Gap",               NOTICE,     F(REASON) | F(COUNT)) \
+    /* The process called exit(RESULT), or returned from main. */ \
+    X(16, EXIT,              "Exit",              NOTICE,     CALLED | F(RESULT)) \
+    X(17, STEP,              "Step",              NOTICE,     F(THREAD) | F(TIME) | F(STEP)) \
+    X(18, CHOICE,            "Choice",            NOTICE,     F(OPERATION) | F(ALGORITHM) | F(PROTOCOL) | F(CHANNELS)) \
+    /* A piece of an operation's input (REACHED) or output (FINISHED), SIZE bytes in all. */ \
+    X(19, PAYLOAD,           "Payload",           NOTICE,     F(OPERATION) | F(PHASE) | F(OFFSET) | F(SIZE) | F(DATA)) \
+    /* In a replay: COUNT elements of the output were wrong; LIST has the first offsets. */ \
+    X(20, WRONG_ELEMENTS,    "WrongElements",     NOTICE,     F(OPERATION) | F(COUNT) | F(LIST)) \
+    /* ncclCommGetAsyncError gave another RESULT than the last time. */ \
+    X(21, ASYNC_RESULT,      "AsyncResult",       NOTICE,     CALLED | F(COMM) | F(RESULT) | F(TEXT)) \
+    /* The scalar that a PreMulSum read from the GPU, as the digest of that one element. */ \
+    X(22, SCALAR,            "Scalar",            NOTICE,     F(OPERATION) | DIGEST) \
+    \
+    X(32, ALL_REDUCE,        "AllReduce",         OPERATION,  REDUCING) \
+    X(33, REDUCE,            "Reduce",            OPERATION,  REDUCING | F(ROOT)) \
+    X(34, REDUCE_SCATTER,    "ReduceScatter",     OPERATION,  REDUCING) \
+    /* Also ncclBcast. */ \
+    X(35, BROADCAST,         "Broadcast",         OPERATION,  COLLECTIVE | F(ROOT)) \
+    X(36, ALL_GATHER,        "AllGather",         OPERATION,  COLLECTIVE) \
+    X(37, ALL_TO_ALL,        "AlltoAll",          OPERATION,  COLLECTIVE) \
+    X(38, GATHER,            "Gather",            OPERATION,  COLLECTIVE | F(ROOT)) \
+    X(39, SCATTER,           "Scatter",           OPERATION,  COLLECTIVE | F(ROOT)) \
+    X(40, SEND,              "Send",              OPERATION,  COUNTED | READS | F(PEER)) \
+    X(41, RECV,              "Recv",              OPERATION,  COUNTED | WRITES | F(PEER)) \
+    X(42, PUT_SIGNAL,        "PutSignal",         OPERATION,  SIGNALLING | READS | F(COUNT) | F(DATATYPE) | F(HANDLE) | F(OFFSET)) \
+    X(43, SIGNAL,            "Signal",            OPERATION,  SIGNALLING) \
+    /* LIST holds fours: count, peer, signal, context. */ \
+    X(44, WAIT_SIGNAL,       "WaitSignal",        OPERATION,  ISSUED | F(LIST)) \
+    \
+    /* In the next five, COMM is the new communicator, whose definition holds the arguments. A \
+       split without a colour has no COMM. CommInitRank covers the Config and Scalable forms; \
+       COUNT is the number of ids of the latter. CommInitAll makes COUNT, numbered from COMM. */ \
+    X(64, COMM_INIT_RANK,    "CommInitRank",      NCCL,       CALLED | F(COMM) | F(COUNT)) \
+    X(65, COMM_INIT_ALL,     "CommInitAll",       NCCL,       CALLED | F(COMM) | F(COUNT)) \
+    /* SEQUENCE is 0 for the parent's first split, and so on. */ \
+    X(66, COMM_SPLIT,        "CommSplit",         NCCL,       CALLED | F(COMM) | F(PARENT) | F(SEQUENCE) | F(COLOR) | F(KEY)) \
+    X(67, COMM_SHRINK,       "CommShrink",        NCCL,       CALLED | F(COMM) | F(PARENT) | F(FLAGS)) \
+    X(68, COMM_GROW,         "CommGrow",          NCCL,       CALLED | F(COMM) | F(PARENT)) \
+    X(69, COMM_FINALIZE,     "CommFinalize",      NCCL,       CALLED | F(COMM)) \
+    X(70, COMM_DESTROY,      "CommDestroy",       NCCL,       CALLED | F(COMM)) \
+    X(71, COMM_ABORT,        "CommAbort",         NCCL,       CALLED | F(COMM)) \
+    X(72, COMM_REVOKE,       "CommRevoke",        NCCL,       CALLED | F(COMM) | F(FLAGS)) \
+    X(73, COMM_SUSPEND,      "CommSuspend",       NCCL,       CALLED | F(COMM) | F(FLAGS)) \
+    X(74, COMM_RESUME,       "CommResume",        NCCL,       CALLED | F(COMM)) \
+    /* Only the outermost pair is written. The group's work goes onto its streams at GroupEnd. */ \
+    X(75, GROUP_START,       "GroupStart",        NCCL,       CALLED) \
+    X(76, GROUP_END,         "GroupEnd",          NCCL,       CALLED | F(GROUP)) \
+    /* Closes the group and runs none of it; its operations give their SEQUENCE back. */ \
+    X(77, GROUP_SIMULATE,    "GroupSimulateEnd",  NCCL,       CALLED | F(GROUP)) \
+    X(78, REDOP_CREATE,      "RedOpCreate",       NCCL,       CALLED | F(COMM) | F(CUSTOM)) \
+    X(79, REDOP_DESTROY,     "RedOpDestroy",      NCCL,       CALLED | F(COMM) | F(CUSTOM)) \
+    X(80, MEM_ALLOC,         "MemAlloc",          NCCL,       CALLED | F(DEVICE) | F(SIZE)) \
+    X(81, MEM_FREE,          "MemFree",           NCCL,       CALLED | F(DEVICE) | F(ADDRESS)) \
+    X(82, COMM_REGISTER,     "CommRegister",      NCCL,       CALLED | F(COMM) | F(HANDLE)) \
+    X(83, COMM_DEREGISTER,   "CommDeregister",    NCCL,       CALLED | F(COMM) | F(HANDLE)) \
+    X(84, WINDOW_REGISTER,   "WindowRegister",    NCCL,       CALLED | F(COMM) | F(HANDLE)) \
+    X(85, WINDOW_DEREGISTER, "WindowDeregister",  NCCL,       CALLED | F(COMM) | F(HANDLE)) \
+    X(86, DEV_COMM_CREATE,   "DevCommCreate",     NCCL,       CALLED | F(COMM)) \
+    \
+    /* A sync is left out when nothing recorded could be pending for it to wait on. */ \
+    X(96,  STREAM_SYNC,      "StreamSynchronize", SYNC,       CALLED | F(STREAM)) \
+    X(97,  EVENT_SYNC,       "EventSynchronize",  SYNC,       CALLED | F(EVENT)) \
+    X(98,  DEVICE_SYNC,      "DeviceSynchronize", SYNC,       CALLED | F(DEVICE)) \
+    /* A copy that waits for its stream. */ \
+    X(99,  COPY_SYNC,        "MemcpySync",        SYNC,       COPYING) \
+    /* Freeing device or pinned memory, which waits for the whole device. */ \
+    X(100, FREE,             "Free",              SYNC,       CALLED | F(DEVICE) | F(ADDRESS)) \
+    X(101, EVENT_RECORD,     "EventRecord",       CUDA,       CALLED | QUEUED | F(EVENT)) \
+    X(102, STREAM_WAIT,      "StreamWaitEvent",   CUDA,       CALLED | QUEUED | F(EVENT)) \
+    /* The first query that found the event, or the stream, complete. */ \
+    X(103, EVENT_DONE,       "EventQuery",        CUDA,       CALLED | F(EVENT)) \
+    X(104, STREAM_DONE,      "StreamQuery",       CUDA,       CALLED | F(STREAM)) \
+    X(105, COPY,             "MemcpyAsync",       CUDA,       COPYING) \
+    X(106, MEMSET,           "MemsetAsync",       CUDA,       COPYING) \
+    X(107, CAPTURE_BEGIN,    "BeginCapture",      CUDA,       CALLED | F(STREAM) | F(GRAPH) | F(FLAGS)) \
+    X(108, CAPTURE_END,      "EndCapture",        CUDA,       CALLED | F(STREAM) | F(GRAPH) | F(RESULT)) \
+    X(109, GRAPH_INSTANTIATE, "GraphInstantiate", CUDA,       CALLED | F(GRAPH) | F(EXEC)) \
+    X(110, GRAPH_UPDATE,     "GraphExecUpdate",   CUDA,       CALLED | F(GRAPH) | F(EXEC)) \
+    /* Written on entry, like a sync, because a launch can block. The COUNT records of the graph \
+       follow before its LEAVE, with LAUNCH set and in terms of this STREAM, so that they read \
+       like the same calls made one by one. */ \
+    X(111, GRAPH_LAUNCH,     "GraphLaunch",       SYNC,       CALLED | F(STREAM) | F(OPERATION) | F(GRAPH) | F(EXEC) | F(COUNT)) \
+    /* Of a GRAPH, or of an EXEC. NCCL counts a graph as alive until it and its execs are gone. */ \
+    X(112, GRAPH_DESTROY,    "GraphDestroy",      CUDA,       CALLED | F(GRAPH) | F(EXEC))
+// clang-format on
+
+enum record_type {
+#define X(id, NAME, name, class, fields) RECORD_##NAME = (id),
+    RECORD_TABLE(X)
+#undef X
+        RECORD_LIMIT
+};

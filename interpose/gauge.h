@@ -1,0 +1,50 @@
+// Launches the checksum kernel in one CUDA context and collects its results.
+#pragma once
+
+#include "format/checksum.h"
+
+#include <cuda.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+// A span in flight needs a cell of GPU scratch memory to itself. The caller hands them out, and
+// may reuse one at once for a later launch on the same stream.
+enum { GAUGE_CELLS = 1 << 16, GAUGE_SPANS_MAX = 128 };
+
+struct gauge;
+
+struct gauge_span {
+    // Not 0, below 2^56, and different for different spans. Comes back with the result.
+    uint64_t tag;
+    // From checksum_plan(). With no bytes to read, the span only marks progress.
+    struct checksum_span what;
+};
+
+struct gauge_result {
+    uint64_t tag;
+    // How often this tag's span had run before, as it does in a graph.
+    uint32_t run;
+    uint64_t gpu_time;
+    // For digest_pack(), which sets no field for a mere mark.
+    struct digest digest;
+};
+
+// Loads the kernel into the current context and allocates all the memory it will ever use.
+// Returns 0, or a negative code and a phrase for a warning.
+int gauge_open(struct gauge **gauge, const char **why);
+
+// Frees host memory only, for when the context is gone.
+void gauge_forget(struct gauge *gauge);
+
+// Whether a `trailing` launch leaves other streams free on this GPU.
+bool gauge_can_trail(const struct gauge *gauge);
+
+// One launch for up to GAUGE_SPANS_MAX spans, which use the cells from `first_cell` on. The gauge's
+// context is current. Only enqueues, so it is safe in a capture and from many threads. `trailing`
+// asks for a programmatic dependent launch.
+int gauge_launch(struct gauge *gauge, CUstream stream, uint32_t first_cell,
+                 const struct gauge_span *spans, size_t count, bool trailing);
+
+// Takes the oldest result that has landed; false if there is none. Reads pinned memory and calls no
+// CUDA function. Adds to *lost the results overwritten since the last call. One thread at a time.
+bool gauge_collect(struct gauge *gauge, struct gauge_result *result, uint64_t *lost);

@@ -1,0 +1,36 @@
+// The shim's settings. Each is a variable NCCLTAPE_<NAME> and a flag --<flag> of `record`.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// X(NAME, flag, placeholder, help)
+// clang-format off
+#define SETTING_TABLE(X) \
+    X(DIR,           "output",        "DIR",   "Trace folder; %j is the job id, %h the host, %% a percent sign") \
+    X(CHECKSUM,      "checksum",      "MODE",  "all (default), off, deep, or N for every Nth operation") \
+    X(DISK_LIMIT,    "disk-limit",    "SIZE",  "Most bytes of tape for each process; the oldest history goes (default 1G)") \
+    X(SHARE,         "share",         "WHO",   "owner (default) or group: who may read the trace") \
+    X(STACKS,        "stacks",        "on|off", "Record native and Python stacks (default on)") \
+    X(PROFILER,      "profiler",      "on|off", "Use NCCL's profiler interface to learn algorithms and see a static NCCL (default off)") \
+    X(PAYLOAD,       "payload",       "WHICH", "Keep real bytes: nan, or [COMM:]FIRST[-LAST] (default none)") \
+    X(PAYLOAD_LIMIT, "payload-limit", "SIZE",  "Most bytes of payload for each process (default 16M)") \
+    X(JOURNAL_DIR,   "journal-dir",   "DIR",   "Where journals live; must be a tmpfs (default /dev/shm)")
+// clang-format on
+
+struct settings {
+    const char *directory;  // with its patterns expanded
+    const char *checksum;   // as the tape states it
+    uint32_t sample_period; // 0 for no checksums, 1 for all
+    bool deep;
+    uint64_t disk_limit;
+    bool share_with_group;
+    bool stacks;
+    bool profiler;
+    const char *payload; // NULL for none
+    uint64_t payload_limit;
+};
+
+// Read from the environment at the first call. A value that makes no sense gets one warning and
+// its default.
+const struct settings *settings(void);
