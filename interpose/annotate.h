@@ -1,0 +1,26 @@
+// The shim's one entry point for the replayer, which finds it with dlsym(RTLD_DEFAULT).
+#pragma once
+
+#include "format/record.h"
+
+enum annotation {
+    // The record's ORIGINAL goes on this thread's next operation.
+    ANNOTATE_ORIGINAL,
+    // This thread's CUDA and NCCL calls between these two are the replayer's own and are not
+    // recorded. They take no record and do not nest.
+    ANNOTATE_OWN_BEGIN,
+    ANNOTATE_OWN_END,
+    // Puts a FACT, STEP or WRONG_ELEMENTS record on the tape, starting the recording if need be. A
+    // FACT replaces what the shim found out under that name.
+    ANNOTATE_RECORD,
+    // Takes no record. Returns the OPERATION of this thread's latest operation or graph launch, or
+    // 0. A launch's operations take the numbers that follow the launch's own, in order.
+    ANNOTATE_LAST_OPERATION,
+};
+
+#define ANNOTATE_SYMBOL "nccltape_annotate"
+
+typedef uint64_t annotate_function(enum annotation what, const struct record *record);
+
+// Returns 0 unless `what` says otherwise.
+annotate_function nccltape_annotate;
