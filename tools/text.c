@@ -1,0 +1,63 @@
+#include "tools/text.h"
+
+static bool is_harmless(gunichar character)
+{
+    GUnicodeType type = g_unichar_type(character);
+    return type != G_UNICODE_CONTROL && type != G_UNICODE_FORMAT &&
+           type != G_UNICODE_LINE_SEPARATOR && type != G_UNICODE_PARAGRAPH_SEPARATOR;
+}
+
+// Returns where the next character starts.
+static const char *append_unusual(GString *out, const char *at)
+{
+    gunichar character = g_utf8_get_char_validated(at, -1);
+    if (character == '\n' || character == '\t') {
+        g_string_append(out, character == '\n' ? "\\n" : "\\t");
+        return at + 1;
+    }
+    if (character < 0x80 || !g_unichar_validate(character)) {
+        g_string_append_printf(out, "\\x%02x", (unsigned char)*at);
+        return at + 1;
+    }
+    if (is_harmless(character))
+        g_string_append_unichar(out, character);
+    else
+        g_string_append_printf(out, "\\u%04x", character);
+    return g_utf8_next_char(at);
+}
+
+void text_append_escaped(GString *out, const char *text)
+{
+    while (*text) {
+        if (g_ascii_isprint(*text))
+            g_string_append_c(out, *text++);
+        else
+            text = append_unusual(out, text);
+    }
+}
+
+char *text_escape(const char *text)
+{
+    GString *out = g_string_new(NULL);
+    text_append_escaped(out, text);
+    return g_string_free(out, FALSE);
+}
+
+json_t *text_json(const char *text)
+{
+    if (!text)
+        return json_null();
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    return json_string(valid);
+}
+
+size_t text_width(const char *text)
+{
+    size_t width = 0;
+    for (; *text; text = g_utf8_next_char(text)) {
+        gunichar character = g_utf8_get_char(text);
+        if (!g_unichar_iszerowidth(character))
+            width += g_unichar_iswide(character) ? 2 : 1;
+    }
+    return width;
+}

@@ -1,0 +1,17 @@
+// Makes text from a trace safe to show.
+#pragma once
+
+#include <glib.h>
+#include <jansson.h>
+#include <stdbool.h>
+
+// Valid UTF-8 on one line: control characters, those that reorder or hide text, and stray bytes
+// become \n, \x1b, \u202e and the like. Escaping twice changes nothing more.
+void text_append_escaped(GString *out, const char *text);
+char *text_escape(const char *text);
+
+// A JSON string, with stray bytes replaced; JSON's null for NULL.
+json_t *text_json(const char *text);
+
+// The terminal columns that valid UTF-8 takes.
+size_t text_width(const char *text);
