@@ -1,0 +1,7 @@
+cmocka = dependency('cmocka')
+
+subdir('sim')
+subdir('inject')
+subdir('jobs')
+subdir('unit')
+subdir('bench')

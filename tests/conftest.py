@@ -1,0 +1,89 @@
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import ROOT, Job, Machine, Tool  # noqa: E402
+
+DEFAULT_TIME_LIMIT = 90
+FAILED = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use real CUDA and NCCL")
+    parser.addoption("--build", type=Path, default=ROOT / "build", help="the build to test")
+    parser.addoption("--sanitized", action="store_true", help="that build has sanitizers")
+    parser.addoption(
+        "--nccl",
+        action="append",
+        default=[],
+        metavar="VERSION=FOLDER",
+        help="a folder with another libnccl.so.2; tests ask for 2.7.8 and 2.32",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    unfit = {"sim" if config.option.gpu else "gpu"}
+    if config.option.sanitized:
+        unfit.add("unsanitized")
+    left_out = {item for item in items if any(mark.name in unfit for mark in item.iter_markers())}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    mark = item.get_closest_marker("time_limit")
+    seconds = mark.args[0] if mark else DEFAULT_TIME_LIMIT
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"still running after {seconds} s"))
+    signal.alarm(seconds)
+    try:
+        return (yield)
+    except (Exception, pytest.fail.Exception):
+        item.stash[FAILED] = True
+        raise
+    finally:
+        signal.alarm(0)
+
+
+@pytest.fixture
+def machine(request, tmp_path):
+    option = request.config.option
+    folders = dict(word.split("=", 1) for word in option.nccl)
+    journals = Path(tempfile.mkdtemp(prefix="nccltape-test-", dir="/dev/shm"))
+    yield Machine(
+        build=option.build.resolve(),
+        gpu=option.gpu,
+        nccl_folders={version: Path(folder).resolve() for version, folder in folders.items()},
+        journals=journals,
+    )
+    if request.node.stash.get(FAILED, False):
+        shutil.copytree(journals, tmp_path / "journals", dirs_exist_ok=True)
+    shutil.rmtree(journals)
+
+
+@pytest.fixture
+def nccltape(machine):
+    return Tool(machine)
+
+
+@pytest.fixture
+def launch(machine, tmp_path):
+    """Starts a program of tests/jobs by its name, or any other by its Path."""
+    jobs = []
+
+    def start(program, *arguments, **options):
+        path = program if isinstance(program, Path) else machine.build / "tests/jobs" / program
+        job = Job(machine, tmp_path / f"job{len(jobs)}", [path, *arguments], **options)
+        jobs.append(job)
+        job.start()
+        return job
+
+    yield start
+    for job in jobs:
+        print(job.describe())
+        job.kill()

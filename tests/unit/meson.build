@@ -1,0 +1,13 @@
+# 'NAME': [dependencies] builds test_NAME.c, which pytest then runs. To compile further files into a
+# test, list declare_dependency(sources: files(...)) as a dependency.
+unit_tests = {
+}
+
+foreach name, dependencies : unit_tests
+  executable(
+    'test_' + name,
+    'test_' + name + '.c',
+    include_directories: root_include,
+    dependencies: [cmocka, dependencies],
+  )
+endforeach
