@@ -1,4 +1,6 @@
 format_sources = files(
+  'checksum.c',
+  'digest.c',
   'operation.c',
   'record.c',
 )

@@ -1,23 +1,8 @@
 // NCCL's own numbers, and which bytes each operation reads and writes.
 #pragma once
 
+#include "format/datatype.h"
 #include "format/record.h"
-
-enum datatype {
-    DATATYPE_INT8,
-    DATATYPE_UINT8,
-    DATATYPE_INT32,
-    DATATYPE_UINT32,
-    DATATYPE_INT64,
-    DATATYPE_UINT64,
-    DATATYPE_FLOAT16,
-    DATATYPE_FLOAT32,
-    DATATYPE_FLOAT64,
-    DATATYPE_BFLOAT16,
-    DATATYPE_FLOAT8_E4M3,
-    DATATYPE_FLOAT8_E5M2,
-    DATATYPE_LIMIT,
-};
 
 enum redop { REDOP_SUM, REDOP_PROD, REDOP_MAX, REDOP_MIN, REDOP_AVG, REDOP_PREMULSUM, REDOP_LIMIT };
 
