@@ -4,18 +4,24 @@
 #include "format/record.h"
 
 enum annotation {
-    // The record's ORIGINAL goes on this thread's next operation.
+    // The record's ORIGINAL goes on this thread's next operation. Its STACK, or none if absent,
+    // stands for this thread's own stack in every call until the next ANNOTATE_ORIGINAL, so that
+    // the replay's trace shows the recording's source lines.
     ANNOTATE_ORIGINAL,
     // This thread's CUDA and NCCL calls between these two are the replayer's own and are not
     // recorded. They take no record and do not nest.
     ANNOTATE_OWN_BEGIN,
     ANNOTATE_OWN_END,
-    // Puts a FACT, STEP or WRONG_ELEMENTS record on the tape, starting the recording if need be. A
-    // FACT replaces what the shim found out under that name.
+    // Puts a FACT, SOURCE, STACK, STEP or WRONG_ELEMENTS record on the tape, starting the recording
+    // if need be. A FACT replaces what the shim found out under that name. The replayer runs with
+    // NCCLTAPE_STACKS=off, so the ids of its sources and stacks meet none of the shim's.
     ANNOTATE_RECORD,
     // Takes no record. Returns the OPERATION of this thread's latest operation or graph launch, or
     // 0. A launch's operations take the numbers that follow the launch's own, in order.
     ANNOTATE_LAST_OPERATION,
+    // Takes no record. Returns how many PROGRESS records the process has made: while that grows,
+    // a host that waits for its GPU is not hung. From any thread.
+    ANNOTATE_PROGRESS_COUNT,
 };
 
 #define ANNOTATE_SYMBOL "nccltape_annotate"
