@@ -1,0 +1,115 @@
+// What an analysis returns. Text is plain, not escaped, and holds no source lines: stacks are left
+// for the renderer to resolve. A verdict points into its survey, which must outlive it.
+#pragma once
+
+#include "format/model/call.h"
+
+// X(NAME, name)
+#define FINDING_TABLE(X)                      \
+    X(ARGUMENT_MISMATCH, "argument_mismatch") \
+    X(MISSING_CALL, "missing_call")           \
+    X(EXTRA_CALL, "extra_call")               \
+    X(ORDER_MISMATCH, "order_mismatch")       \
+    X(RANK_ABSENT, "rank_absent")             \
+    X(DEADLOCK, "deadlock")                   \
+    X(LATENT_DEADLOCK, "latent_deadlock")     \
+    X(STALLED, "stalled")                     \
+    X(INIT_INCOMPLETE, "init_incomplete")     \
+    X(SETUP_MISMATCH, "setup_mismatch")       \
+    X(CALL_FAILED, "call_failed")             \
+    X(MISUSE, "misuse")                       \
+    X(BAD_BUFFER, "bad_buffer")               \
+    X(BUFFER_RACE, "buffer_race")             \
+    X(CORRUPTION, "corruption")               \
+    X(NONFINITE, "nonfinite")                 \
+    X(NONDETERMINISM, "nondeterminism")       \
+    X(CALL_DIFFERS, "call_differs")           \
+    X(INPUT_DIFFERS, "input_differs")
+
+enum finding_kind {
+#define X(NAME, name) FINDING_##NAME,
+    FINDING_TABLE(X)
+#undef X
+};
+
+enum certainty { CERTAINTY_PROVEN, CERTAINTY_SUSPECT };
+
+// One line under the summary: ranks that did the same thing at the same place.
+struct finding_call {
+    GArray *ranks;             // of int32_t job-wide numbers, ascending
+    char *text;                // such as "1,024 × float32"; never NULL
+    const struct stack *stack; // or NULL
+    // The rest is of the first of the ranks; `process` is NULL on a line that shows no call.
+    const struct process *process;
+    enum record_type type;
+    enum call_state state;
+    const struct comm *comm; // or NULL
+    uint64_t sequence;       // or UNKNOWN_NUMBER
+    uint64_t operation;      // or 0
+    uint64_t original;       // or 0
+};
+
+struct finding {
+    enum finding_kind kind;
+    enum certainty certainty;
+    // Of int32_t job-wide numbers, ascending. run_rank() gives hosts and GPUs.
+    GArray *culprits, *waiting;
+    char *summary;      // one line, with no capital and no full stop
+    GPtrArray *calls;   // of struct finding_call, the culprits' first; a circle's in its order
+    GPtrArray *details; // of char *, a sentence each
+    // What to do about it, or NULL. A renderer may add a replay command if `replayable`.
+    char *next;
+    bool replayable;
+    // Where it happened: the `order` of the match, which sorts findings, and the match itself.
+    uint64_t order;
+    const struct comm *comm; // or NULL
+    uint64_t sequence;       // or UNKNOWN_NUMBER
+};
+
+struct coverage {
+    uint64_t operations;  // calls of class OPERATION that ran or tried to, over all ranks
+    uint64_t checksummed; // those among them with a digest
+    uint64_t unfinished;
+    uint64_t unknown; // those whose end the trace does not show
+    size_t ranks, ranks_observed;
+    GArray *missing_ranks; // of int32_t
+    bool running;          // some process is still alive
+    // Of char *: a sentence for each thing that could not be checked. Empty if nothing.
+    GPtrArray *limits;
+};
+
+struct verdict {
+    const struct run *run;
+    GPtrArray *findings; // of struct finding, the first cause first
+    GPtrArray *notes;    // of char *, a sentence each
+    struct coverage coverage;
+};
+
+const char *finding_kind_name(enum finding_kind kind);
+const char *certainty_name(enum certainty certainty);
+
+struct verdict *verdict_new(const struct run *run);
+void verdict_free(struct verdict *verdict);
+
+// Adds a finding that the verdict owns. `where` may be NULL, which sorts it last.
+struct finding *verdict_add(struct verdict *verdict, enum finding_kind kind,
+                            enum certainty certainty, const struct match *where, const char *format,
+                            ...) G_GNUC_PRINTF(5, 6);
+void verdict_note(struct verdict *verdict, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void verdict_limit(struct verdict *verdict, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+// These three accept a NULL rank, and one that is already there.
+void finding_blame(struct finding *finding, const struct rank *rank);
+void finding_add_waiting(struct finding *finding, const struct rank *rank);
+void rank_set_add(GArray *ranks, const struct rank *rank);
+
+// Adds the call's rank to the line with the same text, function and call site, or starts a line.
+void finding_add_call(struct finding *finding, const struct call *call, const char *text);
+// The same for a rank with no call to show.
+void finding_add_rank(struct finding *finding, const struct rank *rank, const char *text,
+                      const struct stack *stack);
+void finding_detail(struct finding *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void finding_next(struct finding *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+GArray *rank_set_new(void);
+bool rank_set_has(const GArray *ranks, int32_t number);
