@@ -1,0 +1,25 @@
+// Gives each distinct source and stack an id, and defines it on the tape the first time.
+#pragma once
+
+#include "format/varint.h"
+
+#include <stddef.h>
+
+enum { CATALOG_STACKS_MAX = 16384, CATALOG_FRAMES_MAX = 256 };
+
+// The LIST of a STACK, while it is built.
+struct frame_list {
+    size_t count;
+    size_t length;
+    // A definition was dropped on its way to the tape, so a later try may do better.
+    bool incomplete;
+    uint8_t bytes[CATALOG_FRAMES_MAX * 2 * VARINT_MAX];
+};
+
+void catalog_add_native(struct frame_list *list, const char *path, const void *build_id,
+                        size_t build_id_size, uint64_t address);
+void catalog_add_line(struct frame_list *list, const char *path, const char *function,
+                      uint64_t line);
+
+// 0 if the list is empty or incomplete, or the catalog is full.
+uint32_t catalog_stack(struct frame_list *list);

@@ -1,0 +1,219 @@
+// A stack is unwound once. That also shows its shape: where on the thread's stack the return
+// addresses lie. A later call at the same depth reads just those words, and if they are the ones
+// that an unwind has found there before, it has the same stack, because each return address fixes
+// the size of the frame above it.
+#include "interpose/stack.h"
+#include "interpose/modules.h"
+#include "interpose/recorder.h"
+#include "interpose/settings.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum { SHAPES_MAX = 8192, SHAPE_SLOTS = 1 << 15, SHAPE_PROBES = 64 };
+enum { ID_BITS = 16, ID_MASK = (1 << ID_BITS) - 1, MEMO_SLOTS = 1 << ID_BITS, MEMO_PROBES = 8 };
+_Static_assert((int)CATALOG_STACKS_MAX <= ID_MASK, "a memo entry holds any id");
+
+struct shape {
+    // Bytes from stack_capture()'s frame to the top of the thread's stack.
+    uint32_t depth;
+    uint32_t count;
+    // From that frame, in words.
+    uint32_t offset[UNWINDER_FRAMES_MAX];
+};
+
+// What a stack's id depends on, apart from the return addresses.
+struct site {
+    const uintptr_t *frame;
+    // 0 on a stack other than the thread's own, whose end is not known.
+    uint32_t depth;
+    uint64_t context;
+};
+
+static struct shape shapes[SHAPES_MAX];
+static atomic_uint shape_count;
+static const struct shape *_Atomic shape_slots[SHAPE_SLOTS];
+
+// Each entry is a fingerprint with a stack's id in place of its low bits, which choose the slot.
+static _Atomic uint64_t memo[MEMO_SLOTS];
+
+static atomic_bool enabled;
+
+static __thread struct {
+    bool bounds_asked;
+    // A signal handler may call exit(), which captures a stack.
+    bool learning;
+    uintptr_t bottom;
+    uintptr_t top;
+} thread;
+
+void stack_start(void)
+{
+    if (!settings()->stacks)
+        return;
+    int saved_errno = errno;
+    unwinder_start();
+    enabled = true;
+    errno = saved_errno;
+}
+
+static void find_bounds(void)
+{
+    int saved_errno = errno;
+    thread.bounds_asked = true;
+    pthread_attr_t attributes;
+    if (!pthread_getattr_np(pthread_self(), &attributes)) {
+        void *bottom;
+        size_t size;
+        if (!pthread_attr_getstack(&attributes, &bottom, &size)) {
+            thread.bottom = (uintptr_t)bottom;
+            thread.top = thread.bottom + size;
+        }
+        pthread_attr_destroy(&attributes);
+    }
+    errno = saved_errno;
+}
+
+static uint32_t depth_of(uintptr_t frame)
+{
+    if (!thread.bounds_asked)
+        find_bounds();
+    bool inside = frame >= thread.bottom && frame < thread.top && thread.top - frame <= INT32_MAX;
+    return inside ? (uint32_t)(thread.top - frame) : 0;
+}
+
+static const struct shape *_Atomic *shape_slot(uint32_t depth, unsigned probe)
+{
+    return &shape_slots[((depth * 0x9e3779b1U >> 16) + probe) % SHAPE_SLOTS];
+}
+
+// A wrong shape reads other functions' variables, which is the point.
+__attribute__((no_sanitize("address", "thread"))) static uint64_t
+fingerprint(const struct site *site, const struct shape *shape)
+{
+    uint64_t words[2 + UNWINDER_FRAMES_MAX];
+    words[0] = site->context;
+    words[1] = (uintptr_t)shape;
+    for (uint32_t i = 0; i < shape->count; i++)
+        words[2 + i] = site->frame[shape->offset[i]];
+    return XXH3_64bits(words, (2 + shape->count) * sizeof(*words));
+}
+
+static bool memo_find(uint64_t print, uint32_t *id)
+{
+    for (unsigned probe = 0; probe < MEMO_PROBES; probe++) {
+        uint64_t entry = memo[(print + probe) % MEMO_SLOTS];
+        if (!entry)
+            return false;
+        if (!((entry ^ print) >> ID_BITS)) {
+            *id = entry & ID_MASK;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void memo_add(uint64_t print, uint32_t id)
+{
+    unsigned probe = 0;
+    while (probe < MEMO_PROBES && memo[(print + probe) % MEMO_SLOTS])
+        probe++;
+    if (probe == MEMO_PROBES)
+        probe = (print >> ID_BITS) % MEMO_PROBES;
+    memo[(print + probe) % MEMO_SLOTS] = print >> ID_BITS << ID_BITS | id;
+}
+
+static bool recall(const struct site *site, uint32_t *id)
+{
+    for (unsigned probe = 0; probe < SHAPE_PROBES; probe++) {
+        const struct shape *shape = *shape_slot(site->depth, probe);
+        if (!shape)
+            return false;
+        if (shape->depth == site->depth && memo_find(fingerprint(site, shape), id))
+            return true;
+    }
+    return false;
+}
+
+// False unless every return address is in plain sight, which it is not across a signal frame.
+static bool measure(const struct site *site, const struct native_stack *stack, struct shape *shape)
+{
+    // The high bits of a saved address may hold a signature.
+    const uintptr_t address_mask = ((uintptr_t)1 << 48) - 1;
+    *shape = (struct shape){.depth = site->depth, .count = (uint32_t)stack->count};
+    for (size_t i = 0; i < stack->count; i++) {
+        uintptr_t offset = stack->slot[i] - (uintptr_t)site->frame;
+        if (offset >= site->depth || offset % sizeof(uintptr_t))
+            return false;
+        shape->offset[i] = (uint32_t)(offset / sizeof(uintptr_t));
+        if ((site->frame[shape->offset[i]] ^ stack->address[i]) & address_mask)
+            return false;
+    }
+    return true;
+}
+
+// NULL if there is no room.
+static const struct shape *keep_shape(const struct shape *shape)
+{
+    const struct shape *copy = NULL;
+    for (unsigned probe = 0; probe < SHAPE_PROBES; probe++) {
+        const struct shape *_Atomic *slot = shape_slot(shape->depth, probe);
+        const struct shape *found = *slot;
+        if (!found && !copy) {
+            unsigned index = shape_count < SHAPES_MAX ? shape_count++ : SHAPES_MAX;
+            if (index >= SHAPES_MAX)
+                return NULL;
+            shapes[index] = *shape;
+            copy = &shapes[index];
+        }
+        if (!found && atomic_compare_exchange_strong(slot, &found, copy))
+            return copy;
+        if (!memcmp(found, shape, sizeof(*shape)))
+            return found;
+    }
+    return NULL;
+}
+
+static void remember(const struct site *site, const struct native_stack *stack, uint32_t id)
+{
+    struct shape measured;
+    const struct shape *shape = measure(site, stack, &measured) ? keep_shape(&measured) : NULL;
+    if (shape)
+        memo_add(fingerprint(site, shape), id);
+}
+
+__attribute__((noinline)) static uint32_t learn(const struct site *site)
+{
+    if (thread.learning || !recorder_active())
+        return 0;
+    thread.learning = true;
+    int saved_errno = errno;
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+
+    struct native_stack stack;
+    unwinder_walk((uintptr_t)site->frame, &stack);
+    struct frame_list list = {0};
+    modules_add_frames(&list, &stack);
+    uint32_t id = catalog_stack(&list);
+    if (!list.incomplete)
+        remember(site, &stack, id);
+
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+    thread.learning = false;
+    return id;
+}
+
+__attribute__((noinline)) uint32_t stack_capture(void)
+{
+    if (!enabled)
+        return 0;
+    struct site site = {.frame = __builtin_frame_address(0), .context = modules_generation()};
+    site.depth = depth_of((uintptr_t)site.frame);
+    uint32_t id;
+    return recall(&site, &id) ? id : learn(&site);
+}
