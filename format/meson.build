@@ -1,8 +1,18 @@
 format_sources = files(
+  'block_reader.c',
   'checksum.c',
+  'codec.c',
+  'definitions.c',
   'digest.c',
+  'encoder.c',
+  'flat.c',
+  'journal.c',
+  'journal_recover.c',
   'operation.c',
+  'reader.c',
   'record.c',
+  'trace.c',
+  'writer.c',
 )
 
 # Hidden, so that the shim exports none of it.
@@ -17,7 +27,7 @@ format_library = static_library(
 format = declare_dependency(
   link_with: format_library,
   include_directories: root_include,
-  dependencies: [zstd, libm],
+  dependencies: [zstd, libm, threads, xxhash],
 )
 
 subdir('model')

@@ -114,6 +114,19 @@ static inline void record_clear(struct record *record, enum field field)
     record->present &= ~FIELD_BIT(field);
 }
 
+static inline void record_init_fact(struct record *record, const char *name, const char *text)
+{
+    record_init(record, RECORD_FACT);
+    record_set_text(record, FIELD_NAME, name);
+    record_set_text(record, FIELD_TEXT, text);
+}
+
+static inline void record_init_gap(struct record *record, enum reason reason)
+{
+    record_init(record, RECORD_GAP);
+    record_set(record, FIELD_REASON, reason);
+}
+
 // Removes the lowest field from a set that is not empty, and returns it.
 static inline enum field field_set_take(field_set *set)
 {

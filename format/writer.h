@@ -1,7 +1,7 @@
 // Writes records to a tape.
 #pragma once
 
-#include "format/record.h"
+#include "format/reader.h"
 
 struct tape_writer;
 
@@ -23,3 +23,6 @@ int tape_writer_flush(struct tape_writer *writer);
 
 // Flushes, closes and frees. Accepts NULL.
 int tape_writer_close(struct tape_writer *writer);
+
+// The same, for a copy of a tape that should end as its original did. RUNNING becomes UNKNOWN.
+int tape_writer_close_as(struct tape_writer *writer, enum tape_end end);

@@ -1,0 +1,19 @@
+// The definitions that hold at a point of a tape, for each chunk to restate.
+#pragma once
+
+#include "format/record.h"
+
+// All zeros is empty.
+struct definitions {
+    void *tree;
+};
+
+// Takes in a definition or a RETIRE, and ignores other records. 0 or -ENOMEM.
+int definitions_update(struct definitions *definitions, const struct record *record);
+
+// In order of type and id, so that each comes after those it names. Stops at a result other than 0,
+// and returns it.
+int definitions_each(const struct definitions *definitions,
+                     int (*visit)(void *context, const struct record *record), void *context);
+
+void definitions_clear(struct definitions *definitions);

@@ -1,0 +1,23 @@
+// Where a trace's tapes and their chunks are. Shared by trace.c and reader.c alone.
+#pragma once
+
+#include "format/journal_recover.h"
+#include "format/reader.h"
+
+struct chunk_place {
+    struct chunk_header header;
+    uint64_t offset;
+    uint64_t end; // of the room it has: the next chunk in the file, or the file's end
+};
+
+struct tape {
+    uint64_t id;
+    const char *path;
+    uint64_t size;
+    size_t order;
+    struct chunk_place *chunks; // by number
+    size_t chunk_count;
+    const struct found_journal *journal;
+};
+
+const struct tape *trace_tape(const struct trace *trace, size_t tape);
