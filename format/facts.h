@@ -11,6 +11,10 @@
 #define FACT_COMMAND "command"
 #define FACT_WALL_TIME "wall_time" // microseconds since 1970 at which TIME was 0
 #define FACT_CHECKSUM "checksum"   // all, off, deep or a number
+// Of an import: what it was made from.
+#define FACT_SOURCE "source"
+#define SOURCE_NCCL_LOG "nccl_log"
+#define SOURCE_FLIGHT_RECORDER "flight_recorder"
 
 #define FACT_LAUNCHER "launcher"
 #define FACT_LAUNCHER_RANK "launcher.rank"
@@ -27,3 +31,7 @@
 #define FACT_ENV_PREFIX "env."
 // Followed by a short name; the value is a sentence for `coverage` about what was not seen.
 #define FACT_UNSEEN_PREFIX "unseen."
+// Of an import: groups are inferred, so a verdict that rests on them is no more than suspect.
+#define FACT_UNSEEN_GROUPS FACT_UNSEEN_PREFIX "groups"
+// Of an import: ranks, lineages or sequence numbers are guessed, so no verdict is proven.
+#define FACT_UNSEEN_MATCHING FACT_UNSEEN_PREFIX "matching"

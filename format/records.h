@@ -62,8 +62,10 @@ enum record_class {
     X(13, PROGRESS,          "Progress",          NOTICE,     F(OPERATION) | F(PHASE) | F(GPU_TIME) | DIGEST | F(REASON)) \
     /* All GPU progress up to TIME has been written. Once a second, and before an abort. */ \
     X(14, HEARTBEAT,         "Heartbeat",         NOTICE,     F(TIME)) \
-    /* Records are missing here; COUNT says how many. */ \
-    X(15, GAP,               "Gap",               NOTICE,     F(REASON) | F(COUNT)) \
+    /* Records are missing here; COUNT says how many. With COMM, only calls of one series are: \
+       its collectives or, with TYPE and PEER, its sends or receives. Those before SEQUENCE \
+       were made, and the next one made is SEQUENCE. */ \
+    X(15, GAP,               "Gap",               NOTICE,     F(REASON) | F(COUNT) | F(COMM) | F(TYPE) | F(PEER) | F(SEQUENCE)) \
     /* The process called exit(RESULT), or returned from main. */ \
     X(16, EXIT,              "Exit",              NOTICE,     CALLED | F(RESULT)) \
     X(17, STEP,              "Step",              NOTICE,     F(THREAD) | F(TIME) | F(STEP)) \

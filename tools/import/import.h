@@ -1,0 +1,21 @@
+// Turns NCCL debug logs and PyTorch Flight Recorder dumps into tapes.
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct import_report {
+    uint64_t files;
+    uint64_t tapes;
+    uint64_t operations;
+    GPtrArray *notes; // sentences about what could not be used; text from the input is not escaped
+};
+
+// Each path is a file, a folder (searched with its subfolders) or "-" for standard input. The
+// tapes go into `folder`, which must exist. Returns false with one line in `error`, leaving no
+// tape behind. Either way, clear `report` afterwards.
+bool import_paths(const char *const *paths, size_t count, const char *folder,
+                  struct import_report *report, GError **error);
+
+void import_report_clear(struct import_report *report);
