@@ -11,7 +11,7 @@ enum { CATALOG_STACKS_MAX = 16384, CATALOG_FRAMES_MAX = 256 };
 struct frame_list {
     size_t count;
     size_t length;
-    // A definition was dropped on its way to the tape, so a later try may do better.
+    // A part is missing or in doubt, as when a definition was dropped. A later try may do better.
     bool incomplete;
     uint8_t bytes[CATALOG_FRAMES_MAX * 2 * VARINT_MAX];
 };

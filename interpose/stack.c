@@ -4,6 +4,7 @@
 // the size of the frame above it.
 #include "interpose/stack.h"
 #include "interpose/modules.h"
+#include "interpose/python_backward.h"
 #include "interpose/recorder.h"
 #include "interpose/settings.h"
 
@@ -30,7 +31,10 @@ struct site {
     const uintptr_t *frame;
     // 0 on a stack other than the thread's own, whose end is not known.
     uint32_t depth;
-    uint64_t context;
+    uint64_t generation;
+    // Either may be NULL.
+    const struct python_stack *python;
+    const struct python_stack *backward;
 };
 
 static struct shape shapes[SHAPES_MAX];
@@ -41,6 +45,7 @@ static const struct shape *_Atomic shape_slots[SHAPE_SLOTS];
 static _Atomic uint64_t memo[MEMO_SLOTS];
 
 static atomic_bool enabled;
+static bool has_python;
 
 static __thread struct {
     bool bounds_asked;
@@ -56,6 +61,7 @@ void stack_start(void)
         return;
     int saved_errno = errno;
     unwinder_start();
+    has_python = python_start();
     enabled = true;
     errno = saved_errno;
 }
@@ -94,12 +100,15 @@ static const struct shape *_Atomic *shape_slot(uint32_t depth, unsigned probe)
 __attribute__((no_sanitize("address", "thread"))) static uint64_t
 fingerprint(const struct site *site, const struct shape *shape)
 {
-    uint64_t words[2 + UNWINDER_FRAMES_MAX];
-    words[0] = site->context;
-    words[1] = (uintptr_t)shape;
+    enum { FIXED = 4 };
+    uint64_t words[FIXED + UNWINDER_FRAMES_MAX];
+    words[0] = (uintptr_t)shape;
+    words[1] = site->generation;
+    words[2] = site->python ? site->python->hash : 0;
+    words[3] = site->backward ? site->backward->hash : 0;
     for (uint32_t i = 0; i < shape->count; i++)
-        words[2 + i] = site->frame[shape->offset[i]];
-    return XXH3_64bits(words, (2 + shape->count) * sizeof(*words));
+        words[FIXED + i] = site->frame[shape->offset[i]];
+    return XXH3_64bits(words, (FIXED + shape->count) * sizeof(*words));
 }
 
 static bool memo_find(uint64_t print, uint32_t *id)
@@ -198,6 +207,12 @@ __attribute__((noinline)) static uint32_t learn(const struct site *site)
     unwinder_walk((uintptr_t)site->frame, &stack);
     struct frame_list list = {0};
     modules_add_frames(&list, &stack);
+    if (site->python)
+        python_add_frames(&list, site->python);
+    if (site->backward) {
+        python_add_frames(&list, site->backward);
+        list.incomplete |= !python_backward_stands();
+    }
     uint32_t id = catalog_stack(&list);
     if (!list.incomplete)
         remember(site, &stack, id);
@@ -212,8 +227,14 @@ __attribute__((noinline)) uint32_t stack_capture(void)
 {
     if (!enabled)
         return 0;
-    struct site site = {.frame = __builtin_frame_address(0), .context = modules_generation()};
+    struct site site = {.frame = __builtin_frame_address(0), .generation = modules_generation()};
     site.depth = depth_of((uintptr_t)site.frame);
+    struct python_stack python;
+    if (has_python) {
+        python_walk_own(&python);
+        site.python = &python;
+        site.backward = python_pending_backward();
+    }
     uint32_t id;
     return recall(&site, &id) ? id : learn(&site);
 }
