@@ -115,6 +115,7 @@ static void add_segment(struct checksum_span span, uint32_t segment, const char 
                         struct digest *digest)
 {
     uint32_t salt = checksum_salt(span.keying, segment);
+    uint32_t nonfinite_bits = checksum_nonfinite_bits(span.datatype);
     uint64_t hash = checksum_length_hash(span.segment_bytes);
     for (uint64_t offset = 0; offset < span.segment_bytes; offset += CHECKSUM_BLOCK_BYTES) {
         struct checksum_block block = {{0}};
@@ -124,7 +125,7 @@ static void add_segment(struct checksum_span span, uint32_t segment, const char 
             memcpy(&block, bytes + offset, span.segment_bytes - offset);
         uint32_t key = checksum_block_key((uint32_t)(offset / CHECKSUM_BLOCK_BYTES), salt);
         hash += checksum_block_hash(block, key);
-        digest->nonfinite += checksum_block_nonfinite(block, span.datatype);
+        digest->nonfinite += checksum_block_nonfinite(block, nonfinite_bits);
         if (span.sketched && checksum_is_float(span.datatype))
             checksum_sketch_floats(block, key, span.datatype, digest->sketch.bucket, &digest->norm);
         else if (span.sketched)
@@ -133,12 +134,18 @@ static void add_segment(struct checksum_span span, uint32_t segment, const char 
     checksum_add_segment(span.keying, segment, hash, &digest->hash, &digest->hash2);
 }
 
-void checksum_compute(struct checksum_span span, const void *data, struct digest *digest)
+void checksum_add_up(struct checksum_span span, const void *data, struct digest *digest)
 {
+    // A local copy cannot alias the data, so it stays in registers.
     struct digest sums = {0};
     for (uint32_t i = 0; i < span.segments; i++)
         add_segment(span, span.first_segment + i, (const char *)data + i * span.segment_bytes,
                     &sums);
-    checksum_finish(&sums, checksum_parts(span), span.datatype);
     *digest = sums;
+}
+
+void checksum_compute(struct checksum_span span, const void *data, struct digest *digest)
+{
+    checksum_add_up(span, data, digest);
+    checksum_finish(digest, checksum_parts(span), span.datatype);
 }

@@ -80,6 +80,15 @@ CHECKSUM_INLINE bool checksum_is_half(int datatype)
     return datatype == DATATYPE_FLOAT16 || datatype == DATATYPE_BFLOAT16;
 }
 
+// Keeps nvcc from folding a value into each of its uses, which here costs instructions.
+CHECKSUM_INLINE uint32_t checksum_opaque(uint32_t value)
+{
+#ifdef __CUDA_ARCH__
+    asm("" : "+r"(value));
+#endif
+    return value;
+}
+
 // Keys
 
 CHECKSUM_INLINE uint32_t checksum_salt(int keying, uint32_t segment)
@@ -118,8 +127,8 @@ CHECKSUM_INLINE uint64_t checksum_mix(uint32_t low, uint32_t high, uint32_t key,
 {
     for (int round = 0; round < CHECKSUM_ROUNDS; round++) {
         uint64_t product = (uint64_t)low * multiplier;
-        low = (uint32_t)(product >> 32) ^ high ^ key;
-        high = (uint32_t)product;
+        low = checksum_opaque((uint32_t)(product >> 32) ^ high ^ key);
+        high = checksum_opaque((uint32_t)product);
     }
     return (uint64_t)high << 32 | low;
 }
@@ -171,10 +180,9 @@ CHECKSUM_INLINE uint32_t checksum_nonfinite_signs(uint32_t word, uint32_t bits)
     return ((word & bits) + (bits & ~(bits << 1))) & (bits << 1 & ~bits);
 }
 
-CHECKSUM_INLINE uint32_t checksum_block_nonfinite(struct checksum_block block, int datatype)
+CHECKSUM_INLINE uint32_t checksum_block_nonfinite(struct checksum_block block, uint32_t bits)
 {
-    uint32_t bits = checksum_nonfinite_bits(datatype);
-    uint32_t low_bits = datatype == DATATYPE_FLOAT64 ? 0 : bits;
+    uint32_t low_bits = bits == checksum_nonfinite_bits(DATATYPE_FLOAT64) ? 0 : bits;
     uint32_t signs = checksum_nonfinite_signs(block.word[0], low_bits) >> 3 |
                      checksum_nonfinite_signs(block.word[1], bits) >> 2 |
                      checksum_nonfinite_signs(block.word[2], low_bits) >> 1 |
@@ -272,7 +280,7 @@ CHECKSUM_INLINE float checksum_half(uint16_t bits)
 CHECKSUM_INLINE float checksum_signed_half(struct checksum_block block, uint32_t key, int datatype,
                                            int index)
 {
-    uint32_t pair = block.word[index / 2] ^ (key << (index / 2) & 0x80008000U);
+    uint32_t pair = checksum_opaque(block.word[index / 2] ^ (key << (index / 2) & 0x80008000U));
     if (datatype == DATATYPE_BFLOAT16)
         return checksum_float(index % 2 ? pair & 0xffff0000U : pair << 16);
     return checksum_half((uint16_t)(index % 2 ? pair >> 16 : pair));
@@ -322,7 +330,9 @@ uint64_t checksum_scalar_bytes(uint64_t hash, int datatype);
 // The enum digest_part that the span's digest has, if all its elements are finite.
 unsigned checksum_parts(struct checksum_span span);
 
-// Completes a digest whose sums are in place, `norm` holding the sum of squares.
+// The two halves of checksum_compute(), of which the kernel does the first. Between them `norm`
+// holds the sum of squares.
+void checksum_add_up(struct checksum_span span, const void *data, struct digest *digest);
 void checksum_finish(struct digest *digest, unsigned parts, int datatype);
 
 // The digest, on the CPU, of the span's bytes at `data`.

@@ -9,6 +9,13 @@
 // clang-format off
 #define DRIVER_TABLE(X) \
     X(version,            cuDriverGetVersion,        (int *)) \
+    X(capture_mode_exchange, cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
+    X(host_alloc,         cuMemHostAlloc,            (void **, size_t, unsigned)) \
+    X(module_load,        cuModuleLoadData,          (CUmodule *, const void *)) \
+    X(module_function,    cuModuleGetFunction,       (CUfunction *, CUmodule, const char *)) \
+    X(function_load,      cuFuncLoad,                (CUfunction)) \
+    X(launch,             cuLaunchKernel,            (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **, void **)) \
+    X(launch_configured,  cuLaunchKernelEx,          (const CUlaunchConfig *, CUfunction, void **, void **)) \
     X(device_get,         cuDeviceGet,               (CUdevice *, int)) \
     X(device_attribute,   cuDeviceGetAttribute,      (int *, CUdevice_attribute, CUdevice)) \
     X(context_current,    cuCtxGetCurrent,           (CUcontext *)) \

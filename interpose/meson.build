@@ -1,3 +1,5 @@
+subdir('kernel')
+
 context_sources = files(
   'catalog.c',
   'environment.c',

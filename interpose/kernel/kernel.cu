@@ -1,0 +1,212 @@
+// The checksum kernel. No thread block ever waits for another, or for the host: the last of a
+// span's blocks to finish publishes the result.
+#include "interpose/kernel/scan.cuh"
+
+// Where the blocks of one span add up. All zeros again after each use, but for `label` and `runs`.
+struct alignas(32) cell {
+    unsigned long long sum[RESULT_SUMS];
+    uint64_t start_time;
+    uint64_t label;
+    uint32_t runs;
+    uint32_t arrived;
+};
+
+// The driver zeroes these as it loads the module, so the host has no stream to make and wait for.
+static __device__ cell cells[KERNEL_CELLS];
+static __device__ unsigned long long results_begun;
+
+struct block_state {
+    uint64_t warp_sum[KERNEL_WARPS][RESULT_SUMS];
+    uint64_t word[RESULT_WORDS];
+};
+
+DEVICE uint64_t gpu_time()
+{
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+template <typename T> DEVICE volatile T &uncached(T &value)
+{
+    return value;
+}
+
+DEVICE bool is_double(uint32_t word, int datatype)
+{
+    return word >= RESULT_SQUARES && checksum_is_float(datatype);
+}
+
+DEVICE uint64_t add_words(uint64_t a, uint64_t b, bool as_double)
+{
+    return as_double ? __double_as_longlong(checksum_double(a) + checksum_double(b)) : a + b;
+}
+
+// Gives each lane the warp's total of word lane % 8. Lanes swap half of their words at each step,
+// which takes 9 shuffles where one word after another would take 40.
+DEVICE uint64_t reduce_warp(const sums &total, int datatype)
+{
+    uint32_t lane = threadIdx.x % 32;
+    uint64_t word[RESULT_SUMS];
+    static_assert(sizeof word == sizeof total, "struct sums follows enum result_word");
+    memcpy(word, &total, sizeof word);
+#pragma unroll
+    for (uint32_t half = RESULT_SUMS / 2; half; half /= 2) {
+#pragma unroll
+        for (uint32_t i = 0; i < half; i++) {
+            uint64_t kept = lane & half ? word[i + half] : word[i];
+            uint64_t given = lane & half ? word[i] : word[i + half];
+            word[i] = add_words(kept, __shfl_xor_sync(ALL_LANES, given, half),
+                                is_double((lane & (RESULT_SUMS - half)) + i, datatype));
+        }
+    }
+#pragma unroll
+    for (uint32_t distance = RESULT_SUMS; distance < 32; distance *= 2)
+        word[0] = add_words(word[0], __shfl_xor_sync(ALL_LANES, word[0], distance),
+                            is_double(lane % RESULT_SUMS, datatype));
+    return word[0];
+}
+
+DEVICE uint64_t reduce_block(const block_state &state, uint32_t word, int datatype)
+{
+    uint64_t sum = state.warp_sum[0][word];
+#pragma unroll
+    for (int warp = 1; warp < KERNEL_WARPS; warp++)
+        sum = add_words(sum, state.warp_sum[warp][word], is_double(word, datatype));
+    return sum;
+}
+
+// Takes a slot of the ring, and counts this run of the span. One thread.
+DEVICE void claim(cell &own, uint64_t label, block_state &state)
+{
+    uint64_t number = atomicAdd(&results_begun, 1) + 1;
+    uint64_t last_label = uncached(own.label);
+    uint32_t runs = uncached(own.runs);
+    uint32_t run = last_label == label ? runs : 0;
+    own.label = label;
+    own.runs = run + 1;
+    state.word[RESULT_LABEL] = label;
+    state.word[RESULT_NUMBER] = number;
+    state.word[RESULT_RUN] = run;
+}
+
+// Adds a block's sums to the cell. True in the last block to do so. One warp.
+DEVICE bool arrive(cell &own, uint64_t sum, int datatype, uint32_t blocks)
+{
+    uint32_t lane = threadIdx.x % 32;
+    if (lane < RESULT_SUMS && sum != 0) {
+        if (is_double(lane, datatype))
+            atomicAdd(reinterpret_cast<double *>(&own.sum[lane]), checksum_double(sum));
+        else
+            atomicAdd(&own.sum[lane], sum);
+    }
+    __syncwarp();
+    uint32_t earlier = 0;
+    // The count wraps to zero with the last block.
+    if (lane == 0)
+        asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                     : "=r"(earlier)
+                     : "l"(&own.arrived), "r"(blocks - 1)
+                     : "memory");
+    __syncwarp();
+    return __shfl_sync(ALL_LANES, earlier, 0) == blocks - 1;
+}
+
+// One warp, each lane with its own word.
+DEVICE void publish(const kernel_header &header, uint64_t word, uint64_t number)
+{
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t check = lane < RESULT_WORDS ? kernel_word_check(word, lane) : 0;
+#if __CUDA_ARCH__ >= 800
+    check = __reduce_xor_sync(ALL_LANES, check);
+#else
+    for (int distance = 1; distance < 16; distance *= 2)
+        check ^= __shfl_xor_sync(ALL_LANES, check, distance);
+#endif
+    if (lane == RESULT_RUN)
+        word |= (uint64_t)check << 32;
+    if (lane < RESULT_WORDS)
+        uncached(header.ring[(number - 1) % KERNEL_RING_SLOTS].word[lane]) = word;
+}
+
+// This thread block is number `block` of the `blocks` that share the span.
+DEVICE void digest_span(const kernel_header &header, const kernel_span &packed, cell &own,
+                        uint32_t block, uint32_t blocks)
+{
+    __shared__ block_state state;
+    checksum_span span = kernel_span_unpack(packed);
+    uint32_t warp = threadIdx.x / 32;
+    uint32_t lane = threadIdx.x % 32;
+    // The last warp has the least to read, so it keeps the books.
+    bool clerk = warp == KERNEL_WARPS - 1;
+
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    if (clerk && lane == 0 && block == 0) {
+        uint64_t now = header.timed_at_start ? gpu_time() : 0;
+        if (blocks == 1) {
+            state.word[RESULT_TIME] = now;
+            claim(own, packed.label, state);
+        } else {
+            own.start_time = now;
+        }
+    }
+    __syncwarp();
+
+    sums total = scan(span, block * KERNEL_WARPS + warp, blocks * KERNEL_WARPS);
+    uint64_t word = reduce_warp(total, span.datatype);
+    if (lane < RESULT_SUMS)
+        state.warp_sum[warp][lane] = word;
+    __syncthreads();
+    if (!clerk)
+        return;
+
+    word = reduce_block(state, lane % RESULT_SUMS, span.datatype);
+    if (blocks > 1) {
+        if (!arrive(own, word, span.datatype, blocks))
+            return;
+        if (lane < RESULT_SUMS)
+            word = atomicExch(&own.sum[lane], 0);
+        if (lane == 0) {
+            uint64_t start_time = uncached(own.start_time);
+            claim(own, packed.label, state);
+            state.word[RESULT_TIME] = start_time;
+        }
+    }
+    if (lane == 0 && !header.timed_at_start)
+        state.word[RESULT_TIME] = gpu_time();
+    __syncwarp();
+    if (lane >= RESULT_SUMS && lane < RESULT_WORDS)
+        word = state.word[lane];
+    publish(header, word, state.word[RESULT_NUMBER]);
+}
+
+template <typename Launch> DEVICE void digest_spans(const Launch &launch)
+{
+    uint32_t index = 0;
+    uint32_t first_block = 0;
+    for (uint32_t last = launch.header.spans - 1; index < last;) {
+        uint32_t middle = (index + last) / 2;
+        if (blockIdx.x < launch.end_block[middle]) {
+            last = middle;
+        } else {
+            index = middle + 1;
+            first_block = launch.end_block[middle];
+        }
+    }
+    digest_span(launch.header, launch.span[index], cells[launch.header.first_cell + index],
+                blockIdx.x - first_block, launch.end_block[index] - first_block);
+}
+
+#define KERNEL extern "C" __global__ __launch_bounds__(KERNEL_THREADS, KERNEL_BLOCKS_PER_SM) void
+
+KERNEL KERNEL_FEW(const __grid_constant__ kernel_few launch)
+{
+    digest_spans(launch);
+}
+
+KERNEL KERNEL_MANY(const __grid_constant__ kernel_many launch)
+{
+    digest_spans(launch);
+}
