@@ -28,7 +28,7 @@ static char *locate(const char *name, const char *built, const char *installed)
 
 char *locate_shim(void)
 {
-    return locate("libnccltape.so", "../interpose", LIBDIR_FROM_BINDIR);
+    return locate(SHIM_NAME, "../interpose", LIBDIR_FROM_BINDIR);
 }
 
 char *locate_replayer(void)

@@ -1,14 +1,29 @@
 tools_sources = files(
   'help.c',
+  'input.c',
   'locate.c',
   'message.c',
   'options.c',
+  'preload.c',
   'progress.c',
+  'render/call.c',
+  'render/fields.c',
+  'render/json.c',
+  'render/line.c',
+  'render/table.c',
+  'render/verdict.c',
+  'supervise.c',
+  'symbols/module.c',
+  'symbols/place.c',
+  'symbols/symbols.c',
   'text.c',
   'verb.c',
   'verbs/help.c',
+  'verbs/record.c',
 )
-tools_dependencies = [format, glib, jansson, libdw, xxhash, threads]
+# libstdc++ is there for its demangler.
+demangler = cc.find_library('stdc++')
+tools_dependencies = [format, glib, jansson, libdw, dependency('libelf'), demangler, xxhash, threads]
 
 libdir_from_bindir = run_command(
   'realpath',

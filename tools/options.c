@@ -47,6 +47,19 @@ int option_seconds(const char *name, const char *text, double *seconds)
     return fail("--%s takes a time such as 30, 1.5s, 10m, 2h or 7d, not '%s'", name, text);
 }
 
+int option_patience(const char *text, uint64_t *microseconds)
+{
+    double seconds = 0;
+    if (!text)
+        return 0;
+    if (option_seconds("patience", text, &seconds) != 0)
+        return STATUS_TROUBLE;
+    if (seconds < 2)
+        return fail("--patience must be at least 2s: a shorter wait does not show a hang");
+    *microseconds = (uint64_t)(seconds * G_USEC_PER_SEC);
+    return 0;
+}
+
 int option_size(const char *name, const char *text, uint64_t *bytes)
 {
     static const double scales[] = {0x1p10, 0x1p20, 0x1p30, 0x1p40};

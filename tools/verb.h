@@ -27,6 +27,7 @@ struct verb {
 // Each is `const struct verb verb_NAME` in verbs/NAME.c. Help lists them in this order.
 // clang-format off
 #define VERB_TABLE(X) \
+    X(record) \
     X(help)
 // clang-format on
 

@@ -1,0 +1,124 @@
+#include "tools/input.h"
+
+#include "tools/analysis/words.h"
+#include "tools/message.h"
+#include "tools/progress.h"
+
+enum { PROBLEMS_SHOWN = 3, RUNS_SHOWN = 5 };
+
+// These return NULL, or what went wrong for g_free().
+
+static char *read_runs(struct input *input)
+{
+    int error = trace_open(input->path, &input->trace);
+    if (error)
+        return g_strdup_printf("cannot read %s: %s", input->path, g_strerror(-error));
+    if (trace_tape_count(input->trace) == 0 && trace_problem_count(input->trace) > 0)
+        return g_strdup_printf("no readable trace in %s: %s", input->path,
+                               trace_problem(input->trace, 0));
+    if (trace_tape_count(input->trace) == 0)
+        return g_strdup_printf("no trace in %s: it holds no *.tape file", input->path);
+
+    const char *why = NULL;
+    progress_begin("reading");
+    error = survey_open(input->trace, progress_update, &input->survey, &why);
+    progress_end();
+    if (error)
+        return g_strdup_printf("cannot read %s: %s", input->path, why);
+    if (survey_run_count(input->survey) == 0)
+        return g_strdup_printf("the trace in %s holds no NCCL call", input->path);
+    return NULL;
+}
+
+static char *choose_run(struct input *input, const char *choice)
+{
+    size_t count = survey_run_count(input->survey);
+    uint64_t number = count;
+    if (choice && !g_ascii_string_to_unsigned(choice, 10, 1, count, &number, NULL))
+        return g_strdup_printf("no run '%s': %s holds %s, numbered from 1", choice, input->path,
+                               words_plural(count, "run").text);
+    input->run = survey_run(input->survey, number - 1);
+    return NULL;
+}
+
+int input_open_quietly(const char *path, const char *run, struct input **input, char **problem)
+{
+    struct input *opened = g_new0(struct input, 1);
+    opened->path = g_strdup(path);
+    opened->symbols = symbols_new();
+    *problem = read_runs(opened);
+    if (!*problem)
+        *problem = choose_run(opened, run);
+    if (*problem) {
+        input_close(opened);
+        return STATUS_TROUBLE;
+    }
+    *input = opened;
+    return 0;
+}
+
+static void report_problems(const struct trace *trace)
+{
+    size_t count = trace_problem_count(trace);
+    for (size_t i = 0; i < MIN(count, PROBLEMS_SHOWN); i++)
+        warn_user("left out %s", trace_problem(trace, i));
+    if (count > PROBLEMS_SHOWN)
+        warn_user("left out %s", words_plural(count - PROBLEMS_SHOWN, "more file").text);
+}
+
+static void report_choice(const struct input *input, bool list_others)
+{
+    size_t count = survey_run_count(input->survey);
+    if (count == 1)
+        return;
+    g_autofree char *chosen = run_describe(input->run);
+    inform("reading run %zu of %zu in %s: %s", input->run->index + 1, count, input->path, chosen);
+    for (size_t back = 2; list_others && back <= MIN(count, RUNS_SHOWN); back++) {
+        g_autofree char *other = run_describe(survey_run(input->survey, count - back));
+        inform("  --run %zu: %s", count - back + 1, other);
+    }
+}
+
+int input_open(const char *path, const char *run, struct input **input)
+{
+    g_autofree char *problem = NULL;
+    if (input_open_quietly(path, run, input, &problem) != 0) {
+        fail("%s", problem);
+        return STATUS_TROUBLE;
+    }
+    report_problems((*input)->trace);
+    report_choice(*input, !run);
+    return 0;
+}
+
+void input_close(struct input *input)
+{
+    if (!input)
+        return;
+    symbols_free(input->symbols);
+    survey_close(input->survey);
+    trace_close(input->trace);
+    g_free(input->path);
+    g_free(input);
+}
+
+int input_walk(const struct input *input, const char *label, const struct visitor *visitor)
+{
+    const char *why = NULL;
+    progress_begin(label);
+    int error = walk_run(input->run, visitor, progress_update, &why);
+    progress_end();
+    return error ? fail("cannot read %s: %s", input->path, why) : 0;
+}
+
+int input_diagnose(const struct input *input, const struct diagnose_options *options,
+                   struct verdict **verdict)
+{
+    struct diagnose_options with_progress = options ? *options : (struct diagnose_options){0};
+    with_progress.progress = progress_update;
+    const char *why = NULL;
+    progress_begin("checking");
+    int error = diagnose_run(input->run, &with_progress, verdict, &why);
+    progress_end();
+    return error ? fail("cannot diagnose %s: %s", input->path, why) : 0;
+}

@@ -1,0 +1,29 @@
+// How every verb opens a trace and chooses a run. Each function returns 0, or STATUS_TROUBLE after
+// a message; long work shows a progress bar.
+#pragma once
+
+#include "tools/analysis/diagnose.h"
+#include "tools/symbols/symbols.h"
+
+struct input {
+    char *path;
+    struct trace *trace;
+    struct survey *survey;
+    const struct run *run; // the chosen one
+    struct symbols *symbols;
+};
+
+// `run` is the value of --run, or NULL for the latest. Says which run it chose if there are
+// several, and warns of files left out. A trace with no run is an error.
+int input_open(const char *path, const char *run, struct input **input);
+void input_close(struct input *input);
+
+// As input_open(), but says nothing: a failure's message goes to *problem, for g_free().
+int input_open_quietly(const char *path, const char *run, struct input **input, char **problem);
+
+// `label` names the work on the progress bar.
+int input_walk(const struct input *input, const char *label, const struct visitor *visitor);
+
+// `options` may be NULL. The verdict must be freed before the input is closed.
+int input_diagnose(const struct input *input, const struct diagnose_options *options,
+                   struct verdict **verdict);

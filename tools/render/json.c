@@ -1,0 +1,165 @@
+#include "tools/render/json.h"
+
+#include <inttypes.h>
+
+json_t *number_json(uint64_t number)
+{
+    if (number == UNKNOWN_NUMBER)
+        return json_null();
+    return number > INT64_MAX ? json_real((double)number) : json_integer((json_int_t)number);
+}
+
+json_t *ranks_json(const GArray *ranks)
+{
+    json_t *array = json_array();
+    for (guint i = 0; i < ranks->len; i++)
+        json_array_append_new(array, json_integer(g_array_index(ranks, int32_t, i)));
+    return array;
+}
+
+json_t *sentences_json(const GPtrArray *sentences)
+{
+    json_t *array = json_array();
+    for (guint i = 0; i < sentences->len; i++)
+        json_array_append_new(array, text_json(sentences->pdata[i]));
+    return array;
+}
+
+json_t *place_json(const struct place *place)
+{
+    json_t *object = json_object();
+    if (place->file)
+        json_object_set_new(object, "file", text_json(place->file));
+    if (place->line)
+        json_object_set_new(object, "line", number_json(place->line));
+    if (place->function)
+        json_object_set_new(object, "function", text_json(place->function));
+    if (place->module) {
+        json_object_set_new(object, "module", text_json(place->module));
+        json_object_set_new(object, "address", json_sprintf("0x%" PRIx64, place->address));
+    }
+    return object;
+}
+
+json_t *places_json(const GArray *places)
+{
+    json_t *array = json_array();
+    for (guint i = 0; i < places->len; i++)
+        json_array_append_new(array, place_json(&g_array_index(places, struct place, i)));
+    return array;
+}
+
+json_t *source_json(struct symbols *symbols, const struct stack *stack)
+{
+    const GArray *places = symbols_user_places(symbols, stack);
+    return places->len ? place_json(&g_array_index(places, struct place, 0)) : json_null();
+}
+
+json_t *gpu_json(const struct rank *rank)
+{
+    return json_pack("{si so so so so so}", "rank", rank->number, "host",
+                     text_json(rank->process ? rank->process->host : NULL), "device",
+                     rank->device < 0 ? json_null() : json_integer(rank->device), "name",
+                     text_json(rank->gpu_name), "uuid", text_json(rank->gpu_uuid), "pci",
+                     text_json(rank->gpu_pci));
+}
+
+static json_t *comm_json(const struct comm *comm)
+{
+    return comm ? number_json(comm->index) : json_null();
+}
+
+static json_t *call_json(const struct finding_call *call, struct symbols *symbols)
+{
+    json_t *object =
+        json_pack("{so so}", "ranks", ranks_json(call->ranks), "text", text_json(call->text));
+    if (call->process) {
+        json_object_set_new(object, "call", text_json(record_table[call->type].name));
+        json_object_set_new(object, "state", text_json(call_state_name(call->state)));
+        json_object_set_new(object, "comm", comm_json(call->comm));
+        json_object_set_new(object, "sequence", number_json(call->sequence));
+    }
+    if (call->operation)
+        json_object_set_new(object, "operation", number_json(call->operation));
+    if (call->original)
+        json_object_set_new(object, "original", number_json(call->original));
+    json_object_set_new(object, "source", source_json(symbols, call->stack));
+    json_object_set_new(object, "stack", places_json(symbols_user_places(symbols, call->stack)));
+    return object;
+}
+
+static void add_culprit_places(json_t *object, const struct run *run, const GArray *culprits)
+{
+    json_t *hosts = json_array();
+    json_t *gpus = json_array();
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < culprits->len; i++) {
+        const struct rank *rank = run_rank(run, g_array_index(culprits, int32_t, i));
+        if (!rank)
+            continue;
+        const char *host = rank->process ? rank->process->host : NULL;
+        if (host && g_hash_table_add(seen, (char *)host))
+            json_array_append_new(hosts, text_json(host));
+        json_array_append_new(gpus, gpu_json(rank));
+    }
+    json_object_set_new(object, "hosts", hosts);
+    json_object_set_new(object, "gpus", gpus);
+}
+
+static json_t *finding_json(const struct run *run, const struct finding *finding,
+                            struct symbols *symbols)
+{
+    json_t *calls = json_array();
+    for (guint i = 0; i < finding->calls->len; i++)
+        json_array_append_new(calls, call_json(finding->calls->pdata[i], symbols));
+    json_t *object = json_object();
+    json_object_set_new(object, "kind", json_string(finding_kind_name(finding->kind)));
+    json_object_set_new(object, "certainty", json_string(certainty_name(finding->certainty)));
+    json_object_set_new(object, "culprits", ranks_json(finding->culprits));
+    json_object_set_new(object, "waiting", ranks_json(finding->waiting));
+    json_object_set_new(object, "summary", text_json(finding->summary));
+    json_object_set_new(object, "calls", calls);
+    json_object_set_new(object, "comm", comm_json(finding->comm));
+    json_object_set_new(object, "sequence", number_json(finding->sequence));
+    add_culprit_places(object, run, finding->culprits);
+    json_object_set_new(object, "details", sentences_json(finding->details));
+    json_object_set_new(object, "next", text_json(finding->next));
+    return object;
+}
+
+static json_t *coverage_json(const struct verdict *verdict)
+{
+    const struct coverage *coverage = &verdict->coverage;
+    json_t *object = json_object();
+    json_object_set_new(object, "run", number_json(verdict->run->index + 1));
+    json_object_set_new(object, "operations", number_json(coverage->operations));
+    json_object_set_new(object, "checksummed", number_json(coverage->checksummed));
+    json_object_set_new(object, "unfinished", number_json(coverage->unfinished));
+    json_object_set_new(object, "unknown", number_json(coverage->unknown));
+    json_object_set_new(object, "ranks", number_json(coverage->ranks));
+    json_object_set_new(object, "ranks_observed", number_json(coverage->ranks_observed));
+    json_object_set_new(object, "missing_ranks", ranks_json(coverage->missing_ranks));
+    json_object_set_new(object, "running", json_boolean(coverage->running));
+    json_object_set_new(object, "limits", sentences_json(coverage->limits));
+    return object;
+}
+
+json_t *verdict_json(const struct verdict *verdict)
+{
+    struct symbols *symbols = symbols_new();
+    json_t *findings = json_array();
+    for (guint i = 0; i < verdict->findings->len; i++)
+        json_array_append_new(findings,
+                              finding_json(verdict->run, verdict->findings->pdata[i], symbols));
+    symbols_free(symbols);
+    return json_pack("{so so so}", "findings", findings, "notes", sentences_json(verdict->notes),
+                     "coverage", coverage_json(verdict));
+}
+
+void print_json(json_t *value, FILE *out)
+{
+    // ASCII alone, so that no control character of a trace reaches a terminal.
+    g_autofree char *text = json_dumps(value, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    fprintf(out, "%s\n", text);
+    json_decref(value);
+}

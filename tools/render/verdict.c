@@ -1,0 +1,180 @@
+#include "tools/render/verdict.h"
+
+#include "tools/analysis/words.h"
+#include "tools/render/line.h"
+#include "tools/render/table.h"
+
+#include <string.h>
+
+// How much of each part fits a screen together.
+enum { FINDINGS_IN_FULL = 2, FINDINGS_SHOWN = 5, CALLS_SHOWN = 8, SENTENCES_SHOWN = 4 };
+
+// Calls compared in search of a look-alike.
+enum { NEIGHBOURS_MAX = 64 };
+
+static const struct verdict_style plain_style;
+
+// A line that says "1 more" might as well show it.
+static guint shown(guint count, guint limit, const struct verdict_style *style)
+{
+    return style->everything || count <= limit + 1 ? count : limit;
+}
+
+static void print_remainder(guint count, const char *noun)
+{
+    if (count > 0)
+        line_print_detail("… and %s; --json has them all", words_plural(count, noun).text);
+}
+
+char *ranks_location(const struct run *run, const GArray *ranks)
+{
+    const char *host = NULL;
+    const struct rank *rank = NULL;
+    for (guint i = 0; i < ranks->len; i++) {
+        rank = run_rank(run, g_array_index(ranks, int32_t, i));
+        const char *own = rank && rank->process ? rank->process->host : NULL;
+        if (i > 0 && g_strcmp0(own, host) != 0)
+            return g_strdup("");
+        host = own;
+    }
+    if (ranks->len == 1 && rank && rank->device >= 0)
+        return g_strchug(g_strdup_printf("%s GPU %d", host ? host : "", rank->device));
+    return g_strdup(host ? host : "");
+}
+
+static bool same_place(const struct place *a, const struct place *b)
+{
+    if (a->line || b->line)
+        return a->line == b->line && g_strcmp0(a->function, b->function) == 0;
+    return a->address == b->address;
+}
+
+// How many places two stacks share, from the innermost on; 0 if neither goes on differently.
+static guint shared_depth(const GArray *a, const GArray *b)
+{
+    for (guint i = 0; i < MIN(a->len, b->len); i++)
+        if (!same_place(&g_array_index(a, struct place, i), &g_array_index(b, struct place, i)))
+            return i;
+    return 0;
+}
+
+char *finding_call_site(const struct finding *finding, guint index, struct symbols *symbols)
+{
+    struct finding_call **calls = (struct finding_call **)finding->calls->pdata;
+    const GArray *places = symbols_user_places(symbols, calls[index]->stack);
+    guint depth = 0;
+    for (guint i = 0; i < MIN(finding->calls->len, NEIGHBOURS_MAX) && depth == 0; i++)
+        depth = shared_depth(places, symbols_user_places(symbols, calls[i]->stack));
+    GString *site = g_string_new(symbols_site(symbols, calls[index]->stack));
+    if (depth > 0) {
+        g_string_append(site, ", from ");
+        place_append(site, &g_array_index(places, struct place, depth), false);
+    }
+    return g_string_free(site, FALSE);
+}
+
+static void print_calls(const struct run *run, const struct finding *finding,
+                        struct symbols *symbols, const struct verdict_style *style)
+{
+    struct table *table = table_new("llll");
+    guint count = shown(finding->calls->len, CALLS_SHOWN, style);
+    for (guint i = 0; i < count; i++) {
+        const struct finding_call *call = finding->calls->pdata[i];
+        g_autofree char *location = ranks_location(run, call->ranks);
+        g_autofree char *site = finding_call_site(finding, i, symbols);
+        table_cell(table, words_ranks(call->ranks).text);
+        table_cell(table, location);
+        table_cell(table, call->text);
+        table_cell(table, site);
+    }
+    table_print(table, "  ", stdout);
+    table_free(table);
+    print_remainder(finding->calls->len - count, "more line");
+}
+
+static void print_headline(const struct finding *finding)
+{
+    if (finding->certainty == CERTAINTY_PROVEN)
+        line_print(TONE_BAD, "error", "%s", finding->summary);
+    else
+        line_print(TONE_DOUBT, "suspect", "%s", finding->summary);
+}
+
+static void print_body(const struct run *run, const struct finding *finding,
+                       struct symbols *symbols, const struct verdict_style *style)
+{
+    print_calls(run, finding, symbols, style);
+    guint count = shown(finding->details->len, SENTENCES_SHOWN, style);
+    for (guint i = 0; i < count; i++)
+        line_print_detail("%s", (char *)finding->details->pdata[i]);
+    print_remainder(finding->details->len - count, "more detail");
+    if (finding->next)
+        line_print(TONE_HINT, "next", "%s", finding->next);
+}
+
+// The line is meant to be pasted into a shell.
+static void print_replay_hint(const struct verdict_style *style)
+{
+    const char *path = style->replay_path;
+    bool harmless = !path[strspn(path, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-./+,:@%=")];
+    g_autofree char *word = harmless ? g_strdup(path) : g_shell_quote(path);
+    line_print(TONE_HINT, "next", "nccltape replay %s%s%s      to see it again on this machine",
+               word, style->run ? " --run " : "", style->run ? style->run : "");
+}
+
+void verdict_print_findings(const struct verdict *verdict, const struct verdict_style *style)
+{
+    style = style ? style : &plain_style;
+    struct symbols *symbols = symbols_new();
+    guint count = shown(verdict->findings->len, FINDINGS_SHOWN, style);
+    bool replayable = false;
+    for (guint i = 0; i < count; i++) {
+        const struct finding *finding = verdict->findings->pdata[i];
+        print_headline(finding);
+        if (style->everything || i < FINDINGS_IN_FULL)
+            print_body(verdict->run, finding, symbols, style);
+        replayable |= finding->replayable;
+    }
+    symbols_free(symbols);
+    print_remainder(verdict->findings->len - count, "more finding");
+    if (replayable && style->replay_path)
+        print_replay_hint(style);
+}
+
+char *coverage_sentence(const struct coverage *coverage)
+{
+    GString *sentence = g_string_new(NULL);
+    g_string_printf(
+        sentence, "%s on %s of %s", words_plural(coverage->operations, "operation").text,
+        words_count(coverage->ranks_observed).text, words_plural(coverage->ranks, "rank").text);
+    struct words some = words_count(coverage->checksummed);
+    const char *share = coverage->checksummed == 0 ? "none" : some.text;
+    if (coverage->operations > 0)
+        g_string_append_printf(sentence, ", %s with checksums",
+                               coverage->checksummed == coverage->operations ? "all" : share);
+    if (coverage->running)
+        g_string_append(sentence, "; the job is still running");
+    return g_string_free(sentence, FALSE);
+}
+
+static void print_sentences(const char *label, const GPtrArray *sentences,
+                            const struct verdict_style *style)
+{
+    guint count = shown(sentences->len, SENTENCES_SHOWN, style);
+    for (guint i = 0; i < count; i++)
+        line_print(TONE_PLAIN, label, "%s", (char *)sentences->pdata[i]);
+    print_remainder(sentences->len - count, "more line");
+}
+
+void verdict_print(const struct verdict *verdict, const struct verdict_style *style)
+{
+    style = style ? style : &plain_style;
+    verdict_print_findings(verdict, style);
+    if (verdict->findings->len == 0)
+        line_print(TONE_GOOD, "ok", "%s%s", style->if_clean ? style->if_clean : "no fault found",
+                   verdict->coverage.limits->len ? " in what could be checked" : "");
+    print_sentences("note", verdict->notes, style);
+    g_autofree char *checked = coverage_sentence(&verdict->coverage);
+    line_print(TONE_PLAIN, "checked", "%s", checked);
+    print_sentences("not checked", verdict->coverage.limits, style);
+}

@@ -1,0 +1,27 @@
+// A verdict as text on stdout. render/json.h has it as JSON.
+#pragma once
+
+#include "tools/analysis/finding.h"
+#include "tools/symbols/symbols.h"
+
+struct verdict_style {
+    const char *replay_path; // the trace to suggest replaying; NULL for no such line
+    const char *run;         // its --run, or NULL
+    const char *if_clean;    // said when there is no finding; NULL for "no fault found"
+    bool everything;         // even if it does not fit a screen
+};
+
+// Findings, notes and coverage. `style` may be NULL.
+void verdict_print(const struct verdict *verdict, const struct verdict_style *style);
+
+// The findings alone.
+void verdict_print_findings(const struct verdict *verdict, const struct verdict_style *style);
+
+// Parts of that text, not escaped, for g_free().
+
+// "node3 GPU 5" for one rank, "node3" for several on one host, else "".
+char *ranks_location(const struct run *run, const GArray *ranks);
+// The user's source line for calls[index], and its caller where that alone tells two calls apart.
+char *finding_call_site(const struct finding *finding, guint index, struct symbols *symbols);
+// "77,248 operations on 64 of 64 ranks, all with checksums"
+char *coverage_sentence(const struct coverage *coverage);

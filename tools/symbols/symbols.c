@@ -1,0 +1,165 @@
+#include "tools/symbols/symbols.h"
+
+#include "tools/symbols/module.h"
+
+struct symbols {
+    GHashTable *modules; // struct source to struct module, or to NULL
+    GHashTable *frames;  // a native struct frame to its places
+    GHashTable *stacks;  // struct stack to struct user_part
+};
+
+struct user_part {
+    GArray *places;
+    GString *site;
+};
+
+static guint hash_frame(const void *key)
+{
+    const struct frame *frame = key;
+    return g_direct_hash(frame->source) ^ g_int64_hash(&frame->position);
+}
+
+static gboolean same_frame(const void *a, const void *b)
+{
+    const struct frame *one = a;
+    const struct frame *other = b;
+    return one->source == other->source && one->position == other->position;
+}
+
+static void free_user_part(void *value)
+{
+    struct user_part *part = value;
+    g_array_unref(part->places);
+    g_string_free(part->site, TRUE);
+    g_free(part);
+}
+
+struct symbols *symbols_new(void)
+{
+    struct symbols *symbols = g_new(struct symbols, 1);
+    symbols->modules = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)module_close);
+    symbols->frames =
+        g_hash_table_new_full(hash_frame, same_frame, g_free, (GDestroyNotify)g_array_unref);
+    symbols->stacks = g_hash_table_new_full(NULL, NULL, NULL, free_user_part);
+    return symbols;
+}
+
+void symbols_free(struct symbols *symbols)
+{
+    if (!symbols)
+        return;
+    g_hash_table_unref(symbols->stacks);
+    g_hash_table_unref(symbols->frames);
+    g_hash_table_unref(symbols->modules);
+    g_free(symbols);
+}
+
+static struct place unresolved(const struct frame *frame)
+{
+    const struct source *source = frame->source;
+    if (!source->function)
+        return (struct place){.module = source->path, .address = frame->position};
+    return (struct place){
+        .file = source->path, .line = frame->position, .function = source->function};
+}
+
+static struct module *find_module(struct symbols *symbols, const struct source *source)
+{
+    void *module = NULL;
+    if (!g_hash_table_lookup_extended(symbols->modules, source, NULL, &module)) {
+        module = module_open(source->path, source->build_id, source->build_id_size);
+        g_hash_table_insert(symbols->modules, (void *)source, module);
+    }
+    return module;
+}
+
+void symbols_resolve(struct symbols *symbols, const struct frame *frame, GArray *places)
+{
+    struct place place = unresolved(frame);
+    struct module *module = place.module ? find_module(symbols, frame->source) : NULL;
+    if (!module) {
+        g_array_append_val(places, place);
+        return;
+    }
+    GArray *known = g_hash_table_lookup(symbols->frames, frame);
+    if (!known) {
+        known = g_array_new(FALSE, FALSE, sizeof(struct place));
+        module_resolve(module, place, known);
+        g_hash_table_insert(symbols->frames, g_memdup2(frame, sizeof *frame), known);
+    }
+    g_array_append_vals(places, known->data, known->len);
+}
+
+GArray *symbols_all_places(struct symbols *symbols, const struct stack *stack)
+{
+    GArray *places = g_array_new(FALSE, FALSE, sizeof(struct place));
+    for (size_t i = 0; stack && i < stack->frame_count; i++)
+        symbols_resolve(symbols, &stack->frames[i], places);
+    return places;
+}
+
+// Leaves only the places of the best owner among them, and returns that owner.
+static enum place_owner keep_best(GArray *places)
+{
+    enum place_owner best = OWNER_FRAMEWORK_NATIVE;
+    struct place *all = (struct place *)places->data;
+    guint kept = 0;
+    for (guint i = 0; i < places->len; i++) {
+        enum place_owner owner = place_owner(&all[i]);
+        if (owner < best) {
+            best = owner;
+            kept = 0;
+        }
+        if (owner == best)
+            all[kept++] = all[i];
+    }
+    g_array_set_size(places, kept);
+    return best;
+}
+
+// A framework's libraries run to gigabytes, so none is opened here, nor any file at all when a
+// Python frame already answers.
+static GArray *find_user_places(struct symbols *symbols, const struct stack *stack)
+{
+    GArray *places = g_array_new(FALSE, FALSE, sizeof(struct place));
+    size_t count = stack ? stack->frame_count : 0;
+    for (size_t i = 0; i < count; i++) {
+        struct place place = unresolved(&stack->frames[i]);
+        g_array_append_val(places, place);
+    }
+    if (keep_best(places) < OWNER_USER_NATIVE)
+        return places;
+    g_array_set_size(places, 0);
+    for (size_t i = 0; i < count; i++) {
+        struct place place = unresolved(&stack->frames[i]);
+        if (place_owner(&place) == OWNER_FRAMEWORK_NATIVE)
+            g_array_append_val(places, place);
+        else
+            symbols_resolve(symbols, &stack->frames[i], places);
+    }
+    keep_best(places);
+    return places;
+}
+
+static const struct user_part *user_part(struct symbols *symbols, const struct stack *stack)
+{
+    struct user_part *part = g_hash_table_lookup(symbols->stacks, stack);
+    if (part)
+        return part;
+    part = g_new(struct user_part, 1);
+    *part = (struct user_part){find_user_places(symbols, stack), g_string_new(NULL)};
+    if (part->places->len > 0)
+        place_append(part->site, &g_array_index(part->places, struct place, 0), false);
+    g_hash_table_insert(symbols->stacks, (void *)stack, part);
+    return part;
+}
+
+const GArray *symbols_user_places(struct symbols *symbols, const struct stack *stack)
+{
+    return user_part(symbols, stack)->places;
+}
+
+const char *symbols_site(struct symbols *symbols, const struct stack *stack)
+{
+    return user_part(symbols, stack)->site->str;
+}

@@ -1,0 +1,56 @@
+#include "tools/input.h"
+#include "tools/options.h"
+#include "tools/render/json.h"
+#include "tools/render/verdict.h"
+#include "tools/verb.h"
+
+static char *run_choice;
+static char *patience;
+static gboolean as_json;
+static gboolean everything;
+
+static const GOptionEntry options[] = {
+    OPTION_JSON(&as_json),
+    OPTION_FLAG("all", &everything, "Show everything, even if it does not fit a screen"),
+    OPTION_TEXT("patience", &patience, "TIME",
+                "The shortest wait that counts as a hang (default 2s)"),
+    OPTION_RUN(&run_choice),
+    G_OPTION_ENTRY_NULL,
+};
+
+static int run(char **operands)
+{
+    struct diagnose_options settings = {0};
+    struct input *input = NULL;
+    struct verdict *verdict = NULL;
+    if (option_patience(patience, &settings.patience) != 0 ||
+        input_open(operands[0], run_choice, &input) != 0)
+        return STATUS_TROUBLE;
+    int status = input_diagnose(input, &settings, &verdict);
+    if (status == 0) {
+        struct verdict_style style = {
+            .replay_path = operands[0], .run = run_choice, .everything = everything};
+        if (as_json)
+            print_json(verdict_json(verdict), stdout);
+        else
+            verdict_print(verdict, &style);
+        status = verdict->findings->len ? STATUS_FINDING : STATUS_OK;
+    }
+    verdict_free(verdict);
+    input_close(input);
+    return status;
+}
+
+const struct verb verb_diagnose = {
+    .name = "diagnose",
+    .operands = "TRACE",
+    .summary = "Name the rank, call and source line at fault",
+    .description = "Reads a trace and gives the cause of a hang, a failure or wrong data, and says "
+                   "what it could not check. It needs no GPU, and the job may still be running.",
+    .example = "nccltape diagnose trace\n"
+               "nccltape diagnose --json trace | jq '.findings[0].culprits'",
+    .options = options,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
+};
