@@ -35,12 +35,31 @@ threads = dependency('threads')
 
 # CUDA: the compiler and headers only. Nothing links against the driver or NCCL.
 
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc')
-cuda_root = import('fs').parent(import('fs').parent(nvcc.full_path()))
-cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_root / 'include'])
+cuda_root = get_option('toolkit_root')
+if cuda_root == ''
+  nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc')
+  # The nvcc in PATH may be a wrapper, so ask where it really is.
+  nvcc_plan = run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr()
+  cuda_root = import('fs').parent(nvcc_plan.split('_HERE_=')[1].split('\n')[0])
+else
+  nvcc = find_program(cuda_root / 'bin/nvcc')
+endif
+
+cuda_flags = ['-isystem', cuda_root / 'include']
+if get_option('nccl_root') != ''
+  cuda_flags = ['-isystem', get_option('nccl_root') / 'include'] + cuda_flags
+endif
+cuda_headers = declare_dependency(compile_args: cuda_flags)
+assert(
+  cc.compiles(files('tools/setup/headers.c'), dependencies: cuda_headers, name: 'CUDA, NCCL'),
+  'needs cuda.h of CUDA 12 or later and nccl.h of NCCL 2.28 or later: set -Dtoolkit_root and ' +
+  '-Dnccl_root, or run tools/dev build',
+)
 
 subdir('format')
 subdir('interpose')
 subdir('replay')
 subdir('tools')
-subdir('tests')
+if get_option('tests')
+  subdir('tests')
+endif

@@ -1,0 +1,97 @@
+# shellcheck shell=bash
+# Part of tools/dev: the linters and the tests. Each appends "PASSED FAILED" to one tally.
+
+TALLY=$BUILD/tally-$$
+trap 'rm -f "$TALLY"' EXIT
+
+# sources PATTERN...
+sources() {
+    local pattern
+    for pattern; do
+        find format interpose replay tools tests -name "$pattern" -type f
+    done
+}
+
+# step NAME COMMAND...: shows the command's output only if it fails.
+step() {
+    local name=$1 output started=$SECONDS
+    shift
+    if output=$("$@" 2>&1); then
+        echo 1 0 >>"$TALLY"
+        say "$name: ok in $((SECONDS - started)) s"
+    else
+        echo 0 1 >>"$TALLY"
+        printf '%s\n== %s: FAILED\n' "$output" "$name"
+    fi
+}
+
+check_format() {
+    sources '*.[ch]' '*.cu' '*.cuh' | xargs "$(llvm_tool clang-format)" --dry-run --Werror
+}
+
+check_tidy() {
+    sources '*.c' |
+        xargs -n 4 -P "$(nproc)" nice "$(llvm_tool clang-tidy)" -p "$BUILD" --quiet 2>&1 |
+        { grep -v 'warnings\? generated' || true; }
+}
+
+check_shell() {
+    sources '*.sh' '*.bash' | xargs shellcheck --external-sources tools/dev .ci/run
+}
+
+check_types() {
+    sources '*.py' | xargs python3 -m mypy --cache-dir "$BUILD/mypy"
+}
+
+lint() {
+    step clang-format check_format
+    step shellcheck check_shell
+    step "ruff format" ruff format --no-cache --diff .
+    step "ruff check" ruff check --no-cache .
+    step mypy check_types
+    step clang-tidy check_tidy
+}
+
+# suite NAME PYTEST_ARGUMENT...
+suite() {
+    local report=$BUILD/$1.xml status=0
+    say "tests: $1"
+    rm -f "$report"
+    python3 -m pytest -q --junit-xml "$report" "${@:2}" || status=$?
+    python3 tools/setup/tally.py "$report" "$status" >>"$TALLY"
+}
+
+# The shim goes into programs that have no sanitizer runtime, so it is the plain build's.
+build_sanitized() {
+    say "building with ASan and UBSan"
+    compile "$BUILD/sanitized" -Dwerror=true -Db_sanitize=address,undefined -Doptimization=1 &&
+        cp "$BUILD/interpose/libnccltape.so" "$BUILD/sanitized/interpose/"
+}
+
+summarize() {
+    awk '{ passed += $1; failed += $2 }
+         END { print passed + 0 " passed, " failed + 0 " failed"; exit failed > 0 }' "$TALLY"
+}
+
+stop_unbuilt() {
+    echo 0 1 >>"$TALLY"
+    wait
+    summarize
+}
+
+check() {
+    build -Dwerror=true || stop_unbuilt
+    install_checkers
+    # Most tests wait for a hang to show, which leaves the cores to the linters and to each other.
+    lint &
+    if [[ ${1-} == --gpu ]]; then
+        suite gpu --numprocesses 4 "$@"
+    else
+        local workers=(--numprocesses $((4 + 2 * $(nproc))) --maxprocesses 32 --dist worksteal)
+        suite plain "${workers[@]}" "$@"
+        build_sanitized || stop_unbuilt
+        suite sanitized "${workers[@]}" --build "$BUILD/sanitized" --sanitized "$@"
+    fi
+    wait
+    summarize
+}
