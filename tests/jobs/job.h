@@ -4,6 +4,7 @@
 //
 // with a process a rank (RANK, WORLD_SIZE, LOCAL_RANK) or a thread a rank (JOB_THREADS). The ranks
 // meet in the folder JOB_FOLDER. Each prints "ready" once the world communicator is connected.
+// Later set-up, which can be slow, stands between the lines "connecting" and "connected".
 // The rank given as culprit=N commits the scenario's fault; without one the scenario is correct.
 #pragma once
 

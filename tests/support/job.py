@@ -12,7 +12,7 @@ from support.machine import FOLDED_BY_THREAD, Machine
 from support.tool import Tool, Verdict, kill_group
 
 # A verdict about a wait needs 2 s of it on the trace, whose heartbeat comes once a second.
-QUIET_SECONDS = {"sim": 3.5, "gpu": 5.0}
+QUIET_SECONDS = {"sim": 3.5, "gpu": 4.5}
 
 
 def free_port() -> int:
@@ -127,23 +127,38 @@ class Job:
         return self
 
     def settle(self, ready: str = "ready") -> "Job":
-        """Waits until every process has printed `ready`, and then until no call has been entered or
-        left for so long that the trace shows a hang."""
+        """Waits until every process has printed `ready`, and then until all have ended or the trace
+        has stood still for so long that it shows a hang."""
         self.wait_for(ready)
         quiet = QUIET_SECONDS["gpu" if self.machine.gpu else "sim"]
-        calls, since = -1, time.monotonic()
-        while time.monotonic() - since < quiet:
-            assert None in [process.poll() for process in self.processes], "ended, and did not hang"
-            time.sleep(0.5)
-            if (now := self._recorded_calls()) != calls:
+        calls, since = "", time.monotonic()
+        while not self._ends_within(0.5):
+            now = self._tool("dump", self.trace, status=None).stdout
+            if now != calls or self._connecting():
                 calls, since = now, time.monotonic()
+            if time.monotonic() - since >= quiet:
+                break
         return self
 
-    def _recorded_calls(self) -> int:
-        lines = self._tool("dump", "--json", self.trace, status=None).stdout.splitlines()
-        return sum('"Heartbeat"' not in line for line in lines)
+    def _ends_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        wait_until(lambda: not self.running or time.monotonic() > deadline)
+        return not self.running
+
+    def _connecting(self) -> bool:
+        outputs = [self.stdout(rank) for rank in self.running]
+        return any(text.count("connecting\n") > text.count("connected\n") for text in outputs)
+
+    @property
+    def running(self) -> list[int]:
+        return [rank for rank, process in enumerate(self.processes) if process.poll() is None]
 
     def hang(self, ready: str = "ready") -> "Job":
+        assert self.settle(ready).running, "ended, and did not hang"
+        return self.kill()
+
+    def end(self, ready: str = "ready") -> "Job":
+        """For a fault that may or may not hang."""
         return self.settle(ready).kill()
 
     def kill(self, *ranks: int) -> "Job":

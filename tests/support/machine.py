@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
+SIMULATED_VERSIONS = {"2.7.8": "nccl-2.7.8", "2.32": ""}
 FOLDED_BY_PROCESS = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_RAS_ENABLE": "0"}
 FOLDED_BY_THREAD = {
     "NCCL_MULTI_RANK_GPU_ENABLE": "1",
@@ -41,9 +42,11 @@ class Machine:
         return self.build / "tests/inject/libinject.so"
 
     def nccl(self, version: str) -> Path:
-        """The library given as --nccl VERSION=FOLDER. Skips the test if there is none."""
-        if not self.gpu or version not in self.nccl_folders:
-            pytest.skip(f"needs --gpu --nccl {version}=FOLDER")
+        """The library given as --nccl VERSION=FOLDER, or its simulation. Skips if there is none."""
+        if not self.gpu:
+            return self.simulator / SIMULATED_VERSIONS[version] / "libnccl.so.2"
+        if version not in self.nccl_folders:
+            pytest.skip(f"needs --nccl {version}=FOLDER")
         return self.nccl_folders[version] / "libnccl.so.2"
 
     def environment(self, nccl: str | None = None) -> dict[str, str]:

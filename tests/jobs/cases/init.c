@@ -20,11 +20,23 @@ BARE_SCENARIO(first_init)
     NCCL(ncclCommDestroy(comm));
 }
 
+// For settings under which not even the first call can finish.
+BARE_SCENARIO(first_call)
+{
+    ncclComm_t comm;
+    NCCL(ncclCommInitRank(&comm, job->size, job_unique_id(job), job->rank));
+    job_ready();
+    job_connect(job, comm);
+    NCCL(ncclCommDestroy(comm));
+}
+
 SCENARIO(no_split)
 {
     if (job_faulty(job))
         job_sleep_forever();
-    NCCL(ncclCommDestroy(job_split(job, job->rank % 2)));
+    ncclComm_t half;
+    NCCL(ncclCommSplit(job->world, job->rank % 2, 0, &half, NULL)); // at fault
+    NCCL(ncclCommDestroy(half));
 }
 
 // A second communicator, after some work. With hog=1 the culprit first takes all GPU memory.
@@ -38,7 +50,9 @@ SCENARIO(late_init)
         for (size_t bytes = 1 << 30; bytes >= 256; bytes /= 2)
             while (cuMemAlloc(&taken, bytes) == CUDA_SUCCESS)
                 continue;
-    NCCL(ncclCommDestroy(job_duplicate(job)));
+    ncclComm_t second;
+    NCCL(ncclCommInitRank(&second, job->size, job_unique_id(job), job->rank)); // at fault
+    NCCL(ncclCommDestroy(second));
 }
 
 SCENARIO(leak)

@@ -1,6 +1,7 @@
 // Operations chosen by name.
 #include "tests/jobs/job.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static int value_named(const char *name, const char *(*name_of)(int64_t), int limit)
@@ -53,9 +54,11 @@ void job_connect_ring(struct job *job, ncclComm_t comm)
 {
     struct call call = job_call_of(job, 1);
     call.comm = comm;
+    puts("connecting");
     NCCL(ncclGroupStart());
     NCCL(SEND_TO(call, job_next(job)));
     NCCL(RECV_FROM(call, job_previous(job)));
     NCCL(ncclGroupEnd());
     SYNCHRONIZE(job);
+    puts("connected");
 }

@@ -73,17 +73,21 @@ void job_connect(struct job *job, ncclComm_t comm)
 ncclComm_t job_split(struct job *job, int color)
 {
     ncclComm_t comm;
+    puts("connecting");
     NCCL(ncclCommSplit(job->world, color, job->rank, &comm, NULL));
     if (comm)
         job_connect(job, comm);
+    puts("connected");
     return comm;
 }
 
 ncclComm_t job_duplicate(struct job *job)
 {
     ncclComm_t comm;
+    puts("connecting");
     NCCL(ncclCommInitRank(&comm, job->size, job_unique_id(job), job->rank));
     job_connect(job, comm);
+    puts("connected");
     return comm;
 }
 
