@@ -2,7 +2,7 @@
 
 #include <float.h>
 
-static bool is_linear(int datatype, int redop)
+bool checksum_is_linear(int datatype, int redop)
 {
     // Sums of float8 saturate, and an integer average rounds towards zero.
     if (datatype == DATATYPE_FLOAT8_E4M3 || datatype == DATATYPE_FLOAT8_E5M2)
@@ -41,7 +41,7 @@ struct checksum_span checksum_plan(enum record_type type, bool output, uint64_t 
         .first_segment = first_segment,
         .datatype = (uint8_t)datatype,
         .keying = keying_of(type, output),
-        .sketched = is_reduction(type) && is_linear(datatype, redop),
+        .sketched = is_reduction(type) && checksum_is_linear(datatype, redop),
     };
 }
 

@@ -316,6 +316,9 @@ CHECKSUM_INLINE void checksum_sketch_floats(struct checksum_block block, uint32_
 
 #ifndef __CUDACC__
 
+// Whether a reduction's output has the sum of its inputs' sketches.
+bool checksum_is_linear(int datatype, int redop);
+
 // What to digest of one rank's input or output at `address`. `redop` is an enum redop; it and
 // `root` are ignored where the operation has none. The span is all zeros if the rank has no such
 // buffer, the type is unknown, or the size or rank count is beyond any GPU's.

@@ -5,3 +5,19 @@ benchmarks = {
 foreach name, dependencies : benchmarks
   executable(name, name + '.c', include_directories: root_include, dependencies: dependencies)
 endforeach
+
+# Needs a full CUDA toolkit, and CUB is slow to compile: `ninja -C build tests/bench/kernel`.
+cudart = cc.find_library('cudart_static', dirs: [cuda_root / 'lib64', cuda_root / 'lib'], required: false)
+if cudart.found()
+  cub_sum = custom_target(
+    input: 'cub_sum.cu',
+    output: 'cub_sum.o',
+    command: [nvcc_command, gpu_targets, '-Xcompiler=-fPIC', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+  )
+  executable(
+    'kernel',
+    ['kernel.c', cub_sum],
+    dependencies: [gauge_rig, cudart, cc.find_library('stdc++'), cc.find_library('rt'), threads],
+    build_by_default: false,
+  )
+endif

@@ -1,0 +1,189 @@
+// Times the checksum kernel beside a CUB sum of the same bytes. Needs a real GPU.
+#include "tests/gauge/rig.h"
+#include "tests/gauge/values.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+enum { ROUNDS = 7, ARENA_MIB = 2048, PATTERN_MIB = 4 };
+
+int cub_sum(const float *data, size_t count, char *scratch, CUstream stream);
+
+// With no spans, a CUB sum.
+struct work {
+    size_t bytes;
+    size_t count;
+    struct gauge_span spans[GAUGE_SPANS_MAX];
+    bool trailing;
+};
+
+// How launches get to the GPU. Launched one by one, small ones are limited by the host.
+enum way { WAY_STREAM, WAY_GRAPH };
+
+static struct rig rig;
+static CUdeviceptr arena, scratch;
+static CUevent start, stop;
+
+static double now_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+}
+
+static void fill(int datatype)
+{
+    size_t size = PATTERN_MIB * MIB;
+    char *pattern = malloc(size);
+    REQUIRE(pattern);
+    values_fill(pattern, size, datatype, VALUES_ORDINARY, 1);
+    CUDA(cuMemcpyHtoD(arena, pattern, size));
+    free(pattern);
+    for (; size < ARENA_MIB * MIB; size *= 2)
+        CUDA(cuMemcpyDtoD(arena + size, arena, size));
+}
+
+static struct work digests(enum record_type type, int datatype, size_t bytes, size_t skew,
+                           size_t count, uint32_t nranks)
+{
+    struct work work = {.bytes = bytes, .count = count};
+    for (size_t i = 0; i < count; i++)
+        work.spans[i] = (struct gauge_span){
+            i + 1, checksum_plan(type, false, arena + skew + bytes / count * i,
+                                 bytes / count / nranks / datatype_size(datatype), datatype,
+                                 REDOP_SUM, nranks, 0, 0)};
+    return work;
+}
+
+static void enqueue(const struct work *work, int times)
+{
+    for (int i = 0; i < times; i++)
+        if (work->count)
+            REQUIRE(
+                !gauge_launch(rig.gauge, rig.stream, 0, work->spans, work->count, work->trailing));
+        else
+            REQUIRE(!cub_sum((const float *)arena, work->bytes / 4, (char *)scratch, rig.stream));
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+// The median microseconds a launch, in a row of them on one stream.
+static double measure(const struct work *work, enum way way)
+{
+    int times = work->bytes > 64 * MIB ? 10 : 200;
+    CUgraph graph = NULL;
+    CUgraphExec exec = NULL;
+    enqueue(work, 1);
+    if (way == WAY_GRAPH) {
+        CUDA(cuStreamBeginCapture(rig.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        enqueue(work, times);
+        CUDA(cuStreamEndCapture(rig.stream, &graph));
+        CUDA(cuGraphInstantiateWithFlags(&exec, graph, 0));
+    }
+    float milliseconds[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        CUDA(cuEventRecord(start, rig.stream));
+        if (exec)
+            CUDA(cuGraphLaunch(exec, rig.stream));
+        else
+            enqueue(work, times);
+        CUDA(cuEventRecord(stop, rig.stream));
+        CUDA(cuEventSynchronize(stop));
+        CUDA(cuEventElapsedTime(&milliseconds[round], start, stop));
+    }
+    if (exec) {
+        CUDA(cuGraphExecDestroy(exec));
+        CUDA(cuGraphDestroy(graph));
+    }
+    qsort(milliseconds, ROUNDS, sizeof *milliseconds, by_value);
+    return milliseconds[ROUNDS / 2] * 1e3 / times;
+}
+
+static void print_share_of_cub(struct work work)
+{
+    double cub = measure(&(struct work){.bytes = work.bytes}, WAY_STREAM);
+    printf(" %6.1f", 100 * cub / measure(&work, WAY_STREAM));
+}
+
+static void report_speeds(void)
+{
+    static const size_t sizes[] = {256 * MIB, (ARENA_MIB - 1) * MIB};
+    printf("Read speed, %% of a CUB sum, at 256 MiB and at 2 GiB: a sum's input, the same one "
+           "element\noff alignment, moved data, and 7 unaligned segments\n");
+    for (int datatype = 0; datatype < DATATYPE_LIMIT; datatype++) {
+        fill(datatype);
+        printf("%-12s", datatype_name(datatype));
+        for (size_t i = 0; i < LENGTH(sizes); i++) {
+            size_t skew = datatype_size(datatype);
+            print_share_of_cub(digests(RECORD_ALL_REDUCE, datatype, sizes[i], 0, 1, 1));
+            print_share_of_cub(digests(RECORD_ALL_REDUCE, datatype, sizes[i], skew, 1, 1));
+            print_share_of_cub(digests(RECORD_SEND, datatype, sizes[i], 0, 1, 1));
+            print_share_of_cub(digests(RECORD_REDUCE_SCATTER, datatype, sizes[i], skew, 1, 7));
+            printf("   ");
+        }
+        printf("\n");
+    }
+    for (size_t i = 0; i < LENGTH(sizes); i++)
+        printf("CUB reads %zu MiB at %.0f GB/s\n", sizes[i] / MIB,
+               (double)sizes[i] / 1e3 / measure(&(struct work){.bytes = sizes[i]}, WAY_STREAM));
+}
+
+static void print_times(struct work work)
+{
+    printf(" %6.2f %6.2f  ", measure(&work, WAY_STREAM), measure(&work, WAY_GRAPH));
+}
+
+static void report_times(void)
+{
+    static const size_t sizes[] = {0,         8,   8 * KIB, 32 * KIB, 64 * KIB,
+                                   256 * KIB, MIB, 4 * MIB, 25 * MIB, 256 * MIB};
+    fill(DATATYPE_BFLOAT16);
+    printf("Microseconds a launch for bfloat16, on a stream and in a graph\n"
+           "%10s %15s %15s %15s %15s %15s\n",
+           "bytes", "a sum's input", "trailing", "unaligned", "128 sends", "CUB");
+    for (size_t i = 0; i < LENGTH(sizes); i++) {
+        struct work sum = digests(RECORD_ALL_REDUCE, DATATYPE_BFLOAT16, sizes[i], 0, 1, 1);
+        printf("%10zu  ", sizes[i]);
+        print_times(sum);
+        sum.trailing = true;
+        print_times(sum);
+        print_times(digests(RECORD_ALL_REDUCE, DATATYPE_BFLOAT16, sizes[i], 2, 1, 1));
+        print_times(digests(RECORD_SEND, DATATYPE_BFLOAT16, sizes[i], 0, GAUGE_SPANS_MAX, 1));
+        print_times((struct work){.bytes = sizes[i]});
+        printf("\n");
+    }
+}
+
+int main(void)
+{
+    rig = rig_open();
+    char name[100];
+    size_t free_before;
+    size_t free_after;
+    size_t total;
+    CUDA(cuDeviceGetName(name, sizeof name, rig.device));
+    CUDA(cuMemGetInfo(&free_before, &total));
+    double before = now_us();
+    rig.gauge = rig_open_gauge();
+    double opening = now_us() - before;
+    CUDA(cuMemGetInfo(&free_after, &total));
+    printf("%s: opening a gauge takes %.1f ms and %.1f MiB\n", name, opening / 1e3,
+           (double)(free_before - free_after) / MIB);
+
+    CUDA(cuMemAlloc(&arena, ARENA_MIB * MIB));
+    CUDA(cuMemAlloc(&scratch, MIB));
+    CUDA(cuEventCreate(&start, CU_EVENT_DEFAULT));
+    CUDA(cuEventCreate(&stop, CU_EVENT_DEFAULT));
+    report_speeds();
+    report_times();
+    gauge_forget(rig.gauge);
+    return 0;
+}
