@@ -30,7 +30,7 @@ glib = dependency('glib-2.0', include_type: 'system')
 jansson = dependency('jansson')
 libdw = dependency('libdw')
 libm = cc.find_library('m')
-libdl = dependency('dl')
+libdl = cc.find_library('dl')
 threads = dependency('threads')
 
 # CUDA: the compiler and headers only. Nothing links against the driver or NCCL.

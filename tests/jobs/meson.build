@@ -1,5 +1,53 @@
+# Without optimisation each call in the source stays one call site.
+job_flags = ['-O0', '-g']
+
 job_library = static_library(
   'job',
   files('library/call.c', 'library/check.c', 'library/gpu.c', 'library/main.c', 'library/ranks.c'),
   dependencies: [format, cuda_headers, xxhash],
+)
+
+# The simulator only lends its symbols. By path rather than link_with, which would add a run path
+# that picks the simulator on a machine with a GPU. Lazily, so that an old NCCL will do.
+gpu_program = {
+  'link_args': [sim_nccl.full_path(), sim_cuda.full_path(), '-Wl,-z,lazy'],
+  'link_depends': [sim_nccl, sim_cuda],
+}
+
+# Programs made of scenarios.
+jobs = {
+  'cases': files(
+    'cases/absent.c',
+    'cases/arguments.c',
+    'cases/buffers.c',
+    'cases/correct.c',
+    'cases/data.c',
+    'cases/deadlock.c',
+    'cases/init.c',
+    'cases/misuse.c',
+    'cases/overlap.c',
+    'cases/sequence.c',
+  ),
+}
+
+foreach name, sources : jobs
+  executable(
+    name,
+    sources,
+    c_args: job_flags,
+    link_whole: job_library,
+    dependencies: [format, cuda_headers, libdl, threads],
+    kwargs: gpu_program,
+  )
+endforeach
+
+executable('routes', 'routes.c', c_args: job_flags, dependencies: [cuda_headers, libdl])
+
+cudart_static = cc.find_library('cudart_static', dirs: [cuda_root / 'lib64', cuda_root / 'lib'])
+executable(
+  'static_cudart',
+  'static_cudart.c',
+  c_args: job_flags,
+  dependencies: [cuda_headers, cudart_static, cc.find_library('stdc++'), libdl, threads],
+  kwargs: gpu_program,
 )

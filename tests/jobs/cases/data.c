@@ -93,7 +93,21 @@ static uint16_t heavy_tailed(struct job *job, const struct float_layout *layout,
     return sign | exponent << layout->mantissa_bits | (bits & ((1 << layout->mantissa_bits) - 1));
 }
 
-// steps=8 correct sums and averages of small floats, of changing count, scale and function.
+enum { POOL_ELEMENTS = 1 << 15, COUNT_MAX = 256, SCALES = 4 };
+
+static void *heavy_tailed_pool(struct job *job, const struct float_layout *layout, int scale)
+{
+    size_t width = datatype_size(layout->type);
+    uint8_t data[POOL_ELEMENTS * sizeof(uint16_t)];
+    int floor = scale * layout->largest_exponent / SCALES;
+    for (size_t i = 0; i < POOL_ELEMENTS; i++)
+        memcpy(data + i * width, &(uint16_t){heavy_tailed(job, layout, floor)}, width);
+    void *pool = job_allocate(sizeof data);
+    job_write(job, pool, data, POOL_ELEMENTS * width);
+    return pool;
+}
+
+// steps=16 correct sums and averages of small floats, of changing count, scale and function.
 SCENARIO(heavy_tails)
 {
     static const struct float_layout layouts[] = {
@@ -102,21 +116,19 @@ SCENARIO(heavy_tails)
         {ncclFloat8e4m3, 3, 4, 10},
         {ncclFloat8e5m2, 2, 5, 26},
     };
-    enum { COUNT_MAX = 256, RANKS_MAX = 8 };
-    uint8_t data[COUNT_MAX * RANKS_MAX * sizeof(uint16_t)];
+    enum { POOLS = 4 * SCALES };
+    char *pools[POOLS];
+    for (int i = 0; i < POOLS; i++)
+        pools[i] = heavy_tailed_pool(job, &layouts[i % 4], i / 4);
     struct call call = job_call_of(job, COUNT_MAX);
-    EXPECT(job->size <= RANKS_MAX);
-    for (int step = 0; step < job_number("steps", 8); step++) {
-        const struct float_layout *layout = &layouts[step % 4];
-        call.type = layout->type;
+    job_barrier(job);
+    for (int step = 0; step < job_number("steps", POOLS); step++) {
+        call.type = layouts[step % 4].type;
         call.op = step % 5 ? ncclSum : ncclAvg;
         call.function = RECORD_ALL_REDUCE + step % 3;
-        call.count = 1 + step * 37 % COUNT_MAX;
-        size_t width = datatype_size(call.type), elements = call.count * job->size;
-        int floor = step / 4 % layout->largest_exponent;
-        for (size_t i = 0; i < elements; i++)
-            memcpy(data + i * width, &(uint16_t){heavy_tailed(job, layout, floor)}, width);
-        job_write(job, call.send, data, elements * width);
+        call.count = 1 + step * 37 % (COUNT_MAX - 1);
+        size_t first = step * 101 % (POOL_ELEMENTS - COUNT_MAX * job->size);
+        call.send = pools[step % POOLS] + first * datatype_size(call.type);
         ISSUE(call);
     }
 }
