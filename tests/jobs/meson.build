@@ -16,6 +16,7 @@ gpu_program = {
 
 # Programs made of scenarios.
 jobs = {
+  'conformance': files('conformance/driver.c', 'conformance/nccl.c'),
   'cases': files(
     'cases/absent.c',
     'cases/arguments.c',
