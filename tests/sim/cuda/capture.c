@@ -175,18 +175,19 @@ static void mark(bool *marks, const GPtrArray *nodes)
 static bool is_joined(const struct capture *capture)
 {
     const GPtrArray *nodes = capture->graph->nodes;
-    g_autofree bool *awaited = g_new0(bool, nodes->len + 1);
+    bool *awaited = g_new0(bool, nodes->len + 1);
     mark(awaited, ((CUstream)capture->streams->pdata[0])->frontier);
     for (guint i = nodes->len; i-- > 0;)
         if (awaited[i])
             mark(awaited, ((CUgraphNode)nodes->pdata[i])->dependencies);
+    bool joined = true;
     for (guint i = 1; i < capture->streams->len; i++) {
         const GPtrArray *frontier = ((CUstream)capture->streams->pdata[i])->frontier;
         for (guint k = 0; k < frontier->len; k++)
-            if (!awaited[((CUgraphNode)frontier->pdata[k])->index])
-                return false;
+            joined &= awaited[((CUgraphNode)frontier->pdata[k])->index];
     }
-    return true;
+    g_free(awaited);
+    return joined;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)

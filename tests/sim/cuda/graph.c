@@ -231,7 +231,7 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpd
 // Makes a task of each node, between `begin` and the uncommitted `end`.
 static void schedule(CUgraph graph, struct task *begin, struct task *end)
 {
-    g_autofree struct task **tasks = g_new(struct task *, graph->nodes->len);
+    struct task **tasks = g_new(struct task *, graph->nodes->len);
     task_after(end, begin);
     for (guint i = 0; i < graph->nodes->len; i++) {
         CUgraphNode node = graph->nodes->pdata[i];
@@ -256,6 +256,7 @@ static void schedule(CUgraph graph, struct task *begin, struct task *end)
     }
     for (guint i = 0; i < graph->nodes->len; i++)
         task_unref(tasks[i]);
+    g_free(tasks);
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)

@@ -87,12 +87,13 @@ static void run_kernel(void *data)
     GArray *operations = kernel->operations;
     if (kernel->captured)
         profiler_tasks(kernel->comm, operations);
-    g_autofree void **events = g_new(void *, operations->len);
+    void **events = g_new(void *, operations->len);
     for (guint i = 0; i < operations->len; i++)
         events[i] = profiler_kernel_start(kernel->comm, at(operations, i));
     run_in_order(kernel->comm, operations);
     for (guint i = 0; i < operations->len; i++)
         profiler_kernel_stop(events[i]);
+    g_free(events);
 }
 
 static void kernel_free(void *data)

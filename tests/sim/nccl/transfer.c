@@ -95,7 +95,9 @@ bool run_transfers(ncclComm_t comm, const struct operation *operations, size_t c
                              operation_bytes(operation)))
             return false;
     }
-    g_autofree struct progress *progress = g_new0(struct progress, count);
+    struct progress *progress = g_new0(struct progress, count);
     copy_to_self(comm, operations, progress, count);
-    return AWAIT(comm, advance_all(comm, operations, progress, count));
+    bool finished = AWAIT(comm, advance_all(comm, operations, progress, count));
+    g_free(progress);
+    return finished;
 }
