@@ -1,4 +1,12 @@
 tools_sources = files(
+  'analysis/data.c',
+  'analysis/data_fault.c',
+  'analysis/data_judge.c',
+  'analysis/data_nonfinite.c',
+  'analysis/data_origin.c',
+  'analysis/data_repeat.c',
+  'analysis/data_sum.c',
+  'analysis/data_view.c',
   'help.c',
   'input.c',
   'locate.c',

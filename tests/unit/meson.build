@@ -1,6 +1,7 @@
 # 'NAME': [dependencies] builds test_NAME.c, which pytest then runs. To compile further files into a
 # test, list declare_dependency(sources: files(...)) as a dependency.
 unit_tests = {
+  'checksum': [element_values],
   'tape': [format, glib],
 }
 

@@ -1,0 +1,335 @@
+// Many healthy jobs pass NaN or infinity to NCCL, in masks, padding and loss-scaled gradients. What
+// marks a fault is that a buffer which is summed again and again turns bad and stays bad.
+#include "tools/analysis/data_nonfinite.h"
+
+#include "tools/analysis/data_origin.h"
+#include "tools/analysis/words.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum {
+    SITES_MAX = 1 << 16,
+    BAD_SITES_MAX = 1 << 12,
+    // This many uses in a row show that a state is steady.
+    STEADY_USES = 3,
+    // Padding is at most one part in so many of a buffer.
+    PADDING_SHARE = 8,
+    // How many earlier buffers are tried as the way by which bad values reached a sum.
+    FEEDERS_MAX = 256,
+};
+
+// One buffer, as passed to one call site. The clock counts the float elements summed so far.
+struct site {
+    uint64_t key;
+    bool summed;
+    uint64_t last_use; // on the clock
+    // So many elements of finite sums in a row show that the job has left this site behind.
+    uint64_t lapse;
+    uint64_t finite_until; // one more than the order of its last finite match; 0 if it had none
+    // The rest is of its present run of bad uses.
+    struct nonfinite_origin *origin; // NULL while it is finite
+    uint64_t streak;
+    uint64_t since; // the order from which earlier matches can have fed the origin
+    uint64_t first_values;
+    bool grew, full; // it came to hold more bad values than at first; it holds nothing else
+};
+
+// Finite sums in a row.
+struct stretch {
+    uint64_t start, length;
+};
+
+struct nonfinite_watch {
+    struct verdict *verdict;
+    GHashTable *sites;
+    size_t bad_sites;
+    uint64_t clock, clean_start;
+    uint64_t finite_until; // as a site's, over all sums
+    GArray *stretches;     // those that no later one is as long as
+    uint64_t bad_sums, bad_moves;
+    struct nonfinite_origin *first_sum, *first_move;
+    // Runs of bad sums that ended: how many, how many began with an overflow, and the longest.
+    uint64_t recoveries, overflows, longest_recovered;
+};
+
+static void site_free(void *site)
+{
+    g_free(((struct site *)site)->origin);
+    g_free(site);
+}
+
+struct nonfinite_watch *nonfinite_new(struct verdict *verdict)
+{
+    struct nonfinite_watch *watch = g_new0(struct nonfinite_watch, 1);
+    watch->verdict = verdict;
+    watch->sites = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, site_free);
+    watch->stretches = g_array_new(false, false, sizeof(struct stretch));
+    return watch;
+}
+
+void nonfinite_free(struct nonfinite_watch *watch)
+{
+    if (!watch)
+        return;
+    g_hash_table_unref(watch->sites);
+    g_array_unref(watch->stretches);
+    g_free(watch->first_sum);
+    g_free(watch->first_move);
+    g_free(watch);
+}
+
+// Following the sites
+
+static void end_stretch(struct nonfinite_watch *watch)
+{
+    struct stretch ended = {watch->clean_start, watch->clock - watch->clean_start};
+    GArray *kept = watch->stretches;
+    while (kept->len && g_array_index(kept, struct stretch, kept->len - 1).length <= ended.length)
+        g_array_set_size(kept, kept->len - 1);
+    g_array_append_val(kept, ended);
+}
+
+static bool has_lapsed(const struct nonfinite_watch *watch, const struct site *site)
+{
+    for (guint i = 0; i < watch->stretches->len; i++) {
+        struct stretch stretch = g_array_index(watch->stretches, struct stretch, i);
+        if (stretch.length < site->lapse)
+            break;
+        if (stretch.start >= site->last_use)
+            return true;
+    }
+    return false;
+}
+
+static gboolean is_finite_site(void *key, void *site, void *unused)
+{
+    (void)key;
+    (void)unused;
+    return ((struct site *)site)->origin == NULL;
+}
+
+static gboolean is_idle_bad_site(void *key, void *value, void *context)
+{
+    (void)key;
+    struct nonfinite_watch *watch = context;
+    const struct site *site = value;
+    bool idle = site->origin && (!site->summed || has_lapsed(watch, site));
+    watch->bad_sites -= idle;
+    return idle;
+}
+
+static struct site *find_site(struct nonfinite_watch *watch, const struct data_view *view)
+{
+    const struct call *call = view->match->first;
+    uint64_t traits[] = {
+        view->match->lane->index, view->type,
+        (uint64_t)view->datatype, call->count,
+        stack_site(call->stack),  call->input.digested ? call->send.address : call->recv.address};
+    uint64_t key = XXH3_64bits(traits, sizeof traits);
+    struct site *site = g_hash_table_lookup(watch->sites, &key);
+    if (site)
+        return site;
+    if (g_hash_table_size(watch->sites) >= SITES_MAX)
+        g_hash_table_foreach_remove(watch->sites, is_finite_site, NULL);
+    site = g_new0(struct site, 1);
+    site->key = key;
+    site->summed = view_computes(view);
+    g_hash_table_insert(watch->sites, &site->key, site);
+    return site;
+}
+
+static void count_recovery(struct nonfinite_watch *watch, const struct site *site)
+{
+    watch->recoveries++;
+    watch->overflows += site->origin->overflowed;
+    watch->longest_recovered = MAX(watch->longest_recovered, site->streak);
+}
+
+static void note_finite(struct nonfinite_watch *watch, struct site *site,
+                        const struct data_view *view)
+{
+    site->finite_until = view->match->order + 1;
+    if (site->summed)
+        watch->finite_until = site->finite_until;
+    if (!site->origin)
+        return;
+    if (site->summed)
+        count_recovery(watch, site);
+    g_clear_pointer(&site->origin, g_free);
+    watch->bad_sites--;
+}
+
+static void note_bad(struct nonfinite_watch *watch, struct site *site, const struct data_view *view)
+{
+    if (!site->origin) {
+        // With no room the earlier sites stay, as it is the first that matters.
+        if (watch->bad_sites >= BAD_SITES_MAX)
+            return;
+        watch->bad_sites++;
+        site->origin = origin_new(view);
+        site->streak = 0;
+        site->since = site->finite_until ? site->finite_until : watch->finite_until;
+        site->first_values = view->nonfinite_in;
+        site->grew = false;
+    }
+    site->streak++;
+    site->grew |= view->nonfinite_in > site->first_values;
+    const struct call *call = view->match->first;
+    site->full =
+        call->input.digested && call->input.digest.nonfinite &&
+        call->input.digest.nonfinite * datatype_size(call->datatype) == call_bytes_read(call);
+}
+
+static void count_bad(struct nonfinite_watch *watch, const struct data_view *view)
+{
+    bool summed = view_computes(view);
+    struct nonfinite_origin **first = summed ? &watch->first_sum : &watch->first_move;
+    if (!*first)
+        *first = origin_new(view);
+    watch->bad_sums += summed;
+    watch->bad_moves += !summed;
+    if (summed)
+        end_stretch(watch);
+    if ((watch->bad_sums + watch->bad_moves) % (BAD_SITES_MAX / 2) == 0 &&
+        watch->bad_sites > BAD_SITES_MAX / 2)
+        g_hash_table_foreach_remove(watch->sites, is_idle_bad_site, watch);
+}
+
+void nonfinite_match(struct nonfinite_watch *watch, const struct data_view *view)
+{
+    bool bad = view->nonfinite_in || view->nonfinite_out;
+    bool summed = view_computes(view);
+    if (!checksum_is_float(view->datatype) || (!bad && !view->all_inputs && !view->all_outputs))
+        return;
+    if (bad)
+        count_bad(watch, view);
+    struct site *site = find_site(watch, view);
+    uint64_t elements = MIN(view->match->first->count, UINT64_C(1) << CHECKSUM_SEGMENT_BYTES_BITS);
+    watch->clock += summed ? elements : 0;
+    site->lapse = site->last_use ? 2 * (watch->clock - site->last_use) : elements;
+    site->last_use = watch->clock;
+    if (bad && summed)
+        watch->clean_start = watch->clock;
+    if (bad)
+        note_bad(watch, site, view);
+    else
+        note_finite(watch, site, view);
+}
+
+// Judging them
+
+// A few bad values that were there from the first use and never spread.
+static bool is_padding(const struct site *site)
+{
+    const struct nonfinite_origin *origin = site->origin;
+    uint64_t elements = call_bytes_read(&origin->call) / datatype_size(origin->call.datatype);
+    return !site->finite_until && site->streak >= STEADY_USES && !site->grew &&
+           origin->source_count && origin->values <= elements / PADDING_SHARE;
+}
+
+static bool is_stuck(const struct nonfinite_watch *watch, const struct site *site)
+{
+    if (has_lapsed(watch, site) && (site->summed || site->lapse))
+        return false;
+    if (!site->summed)
+        return site->finite_until && site->full && site->streak >= STEADY_USES;
+    return site->streak > watch->longest_recovered && !is_padding(site);
+}
+
+static int latest_first(const void *a, const void *b)
+{
+    uint64_t first = (*(struct site *const *)a)->origin->match.order;
+    uint64_t second = (*(struct site *const *)b)->origin->match.order;
+    return (first < second) - (first > second);
+}
+
+static GPtrArray *list_bad_sites(const struct nonfinite_watch *watch)
+{
+    GPtrArray *list = g_ptr_array_new();
+    GHashTableIter iterator;
+    void *site;
+    g_hash_table_iter_init(&iterator, watch->sites);
+    while (g_hash_table_iter_next(&iterator, NULL, &site))
+        if (((struct site *)site)->origin)
+            g_ptr_array_add(list, site);
+    g_ptr_array_sort(list, latest_first);
+    return list;
+}
+
+// A rank that only passed on what it had just received is not where the values began.
+static const struct site *trace_back(const GPtrArray *sites, guint stuck)
+{
+    const struct site *found = sites->pdata[stuck];
+    uint64_t since = found->since;
+    for (guint i = stuck + 1; i < MIN(sites->len, stuck + FEEDERS_MAX); i++) {
+        const struct site *earlier = sites->pdata[i];
+        if (earlier->origin->match.order >= since && origin_feeds(earlier->origin, found->origin))
+            found = earlier;
+    }
+    return found;
+}
+
+static void report_stuck(const struct nonfinite_watch *watch, const GPtrArray *sites, guint index,
+                         struct finding *first_fault)
+{
+    const struct site *stuck = sites->pdata[index];
+    const struct site *start = trace_back(sites, index);
+    struct words call = words_call_on_comm(&start->origin->call);
+    if (first_fault && first_fault->order < start->origin->match.order) {
+        finding_detail(first_fault, "NaN or infinity followed, first in %s.", call.text);
+        return;
+    }
+    // A buffer that was only moved, and never finite, may be a mask.
+    bool sure = start->summed || (start != stuck && start->finite_until);
+    struct finding *finding =
+        origin_report(watch->verdict, start->origin, sure ? CERTAINTY_PROVEN : CERTAINTY_SUSPECT);
+    if (start->finite_until && start->origin->source_count)
+        finding_detail(finding, "This buffer was finite when NCCL last had it, so the values arose "
+                                "after that call.");
+    if (start != stuck)
+        finding_detail(finding, "From there it reached %s.",
+                       words_call_on_comm(&stuck->origin->call).text);
+    finding_detail(finding, "It stayed to the end of the trace: %s held such values.",
+                   words_plural(watch->bad_sums + watch->bad_moves, "operation").text);
+}
+
+static void report_passing(const struct nonfinite_watch *watch, const struct finding *first_fault)
+{
+    // Loss scaling shows as bad inputs, or as overflows that come again and again.
+    const struct nonfinite_origin *first = watch->first_sum;
+    if (first && first->overflowed && watch->recoveries == 1 && watch->overflows == 1 &&
+        !(first_fault && first_fault->order < first->match.order))
+        finding_detail(origin_report(watch->verdict, first, CERTAINTY_SUSPECT),
+                       "Later sums were finite.");
+    else if (first)
+        verdict_note(watch->verdict,
+                     "NaN or infinity was in %s, first in %s, but did not spread and stay. Loss "
+                     "scaling and uninitialised padding look like this.",
+                     words_plural(watch->bad_sums, "sum").text,
+                     words_call_on_comm(&first->call).text);
+    if (watch->first_move)
+        verdict_note(watch->verdict,
+                     "NaN or infinity was only passed on, as a mask or padding is, in %s, first in "
+                     "%s.",
+                     words_plural(watch->bad_moves, "operation").text,
+                     words_call_on_comm(&watch->first_move->call).text);
+}
+
+void nonfinite_finish(struct nonfinite_watch *watch, struct finding *first_fault)
+{
+    end_stretch(watch);
+    g_autoptr(GPtrArray) sites = list_bad_sites(watch);
+    for (guint i = 0; i < sites->len; i++) {
+        const struct site *site = sites->pdata[i];
+        if (site->summed && has_lapsed(watch, site))
+            count_recovery(watch, site);
+    }
+    for (guint i = sites->len; i-- > 0;) {
+        if (is_stuck(watch, sites->pdata[i])) {
+            report_stuck(watch, sites, i, first_fault);
+            return;
+        }
+    }
+    report_passing(watch, first_fault);
+}

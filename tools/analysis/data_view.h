@@ -1,0 +1,47 @@
+// The digests of one match, taken together.
+#pragma once
+
+#include "format/model/call.h"
+
+#define NO_SLOT UINT32_MAX
+
+struct data_view {
+    const struct match *match;
+    enum record_type type; // RECORD_SEND for a message
+    int32_t datatype, redop;
+    // The one slot that reads, and the one that writes; NO_SLOT where all do.
+    uint32_t source, sink;
+    bool all_inputs, all_outputs; // each of them has a digest
+    uint32_t outputs;             // how many have
+    uint64_t nonfinite_in, nonfinite_out;
+};
+
+// False if the match has no digest, or data that may not be judged: its calls differ, or one was
+// cut short and may have passed garbage to the others.
+bool data_view_init(struct data_view *view, const struct match *match);
+
+static inline const struct digest *mark_digest(const struct mark *mark)
+{
+    return mark->digested && mark->digest.parts & DIGEST_HASH ? &mark->digest : NULL;
+}
+
+// Each is NULL if the slot has no such buffer, or no digest of it.
+static inline const struct digest *view_input(const struct data_view *view, uint32_t slot)
+{
+    const struct call *call = view->match->calls[slot];
+    bool reads = view->source == NO_SLOT || view->source == slot;
+    return call && reads ? mark_digest(&call->input) : NULL;
+}
+
+static inline const struct digest *view_output(const struct data_view *view, uint32_t slot)
+{
+    const struct call *call = view->match->calls[slot];
+    bool writes = view->sink == NO_SLOT || view->sink == slot;
+    return call && writes && call->state == CALL_FINISHED ? mark_digest(&call->output) : NULL;
+}
+
+// Whether it adds or multiplies, rather than only moving or choosing values.
+static inline bool view_computes(const struct data_view *view)
+{
+    return is_reduction(view->type) && view->redop != REDOP_MIN && view->redop != REDOP_MAX;
+}
