@@ -9,12 +9,17 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
 // Kept, so that a stale handle gives an error; and used again, as real addresses are.
 static GSList *destroyed;
+// So that a job which never destroys a communicator does not fail a leak check for it.
+static GSList *made;
 
 ncclComm_t comm_new(CUcontext context, struct settings settings)
 {
     pthread_mutex_lock(&mutex);
     ncclComm_t comm = destroyed ? destroyed->data : g_new(struct ncclComm, 1);
-    destroyed = g_slist_remove(destroyed, comm);
+    if (destroyed)
+        destroyed = g_slist_delete_link(destroyed, destroyed);
+    else
+        made = g_slist_prepend(made, comm);
     pthread_mutex_unlock(&mutex);
     *comm = (struct ncclComm){
         .magic = MAGIC,
