@@ -15,6 +15,8 @@ enum {
     STEADY_USES = 3,
     // Padding is at most one part in so many of a buffer.
     PADDING_SHARE = 8,
+    // A loss scale that has been halved this often does not overflow for being too large.
+    SKIPPED_STEPS_MAX = 16,
     // How many earlier buffers are tried as the way by which bad values reached a sum.
     FEEDERS_MAX = 256,
 };
@@ -223,9 +225,9 @@ void nonfinite_match(struct nonfinite_watch *watch, const struct data_view *view
 static bool is_padding(const struct site *site)
 {
     const struct nonfinite_origin *origin = site->origin;
-    uint64_t elements = call_bytes_read(&origin->call) / datatype_size(origin->call.datatype);
+    uint64_t bytes = origin->values * datatype_size(origin->call.datatype);
     return !site->finite_until && site->streak >= STEADY_USES && !site->grew &&
-           origin->source_count && origin->values <= elements / PADDING_SHARE;
+           origin->source_count && bytes <= call_bytes_read(&origin->call) / PADDING_SHARE;
 }
 
 static bool is_stuck(const struct nonfinite_watch *watch, const struct site *site)
@@ -234,7 +236,7 @@ static bool is_stuck(const struct nonfinite_watch *watch, const struct site *sit
         return false;
     if (!site->summed)
         return site->finite_until && site->full && site->streak >= STEADY_USES;
-    return site->streak > watch->longest_recovered && !is_padding(site);
+    return site->streak > MIN(watch->longest_recovered, SKIPPED_STEPS_MAX) && !is_padding(site);
 }
 
 static int latest_first(const void *a, const void *b)
