@@ -6,6 +6,14 @@ foreach name, dependencies : benchmarks
   executable(name, name + '.c', include_directories: root_include, dependencies: dependencies)
 endforeach
 
+executable(
+  'calls',
+  'calls.c',
+  link_whole: job_library,
+  dependencies: [format, cuda_headers, libdl, threads],
+  kwargs: gpu_program,
+)
+
 # Needs a full CUDA toolkit, and CUB is slow to compile: `ninja -C build tests/bench/kernel`.
 cudart = cc.find_library('cudart_static', dirs: [cuda_root / 'lib64', cuda_root / 'lib'], required: false)
 if cudart.found()

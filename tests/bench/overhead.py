@@ -1,0 +1,280 @@
+#!/usr/bin/env python3
+"""Measures what nccltape costs a job, beside its peers, in one run on one GPU.
+
+Each cell is the median of interleaved rounds, ± half the distance between the quartiles. Cells with
+a sign are differences from the bare job in the same round. `off` and `all` are the shim without and
+with checksums.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from workers import Worker, WorkerError, figure, interleave, stopping, turns
+
+from support.machine import FOLDED_BY_THREAD, ROOT, Machine
+
+TORCH_WORKER = (sys.executable, "-B", Path(__file__).with_name("torch_worker.py"))
+SHIM = ("bare", "off", "all")
+NO_RECORDER = {"TORCH_FR_BUFFER_SIZE": "0", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
+RECORDER = {"TORCH_FR_BUFFER_SIZE": "2000", "TORCH_NCCL_ENABLE_TIMING": "1"}
+PEERS = {
+    "COLL log": {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "COLL", "NCCL_DEBUG_FILE": "coll.log"},
+    "Inspector": {
+        "NCCL_INSPECTOR_ENABLE": "1",
+        "NCCL_INSPECTOR_DUMP_THREAD_INTERVAL_MICROSECONDS": "500",
+        "NCCL_INSPECTOR_DUMP_MIN_SIZE_BYTES": "0",
+    },
+    "Flight Recorder": RECORDER,
+    "FR + NaN check": RECORDER | {"TORCH_NCCL_NAN_CHECK": "1"},
+}
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace, scratch: Path, journals: Path) -> None:
+        self.options = options
+        self.scratch = scratch
+        folders = {"2.32": options.nccl.resolve()} if options.nccl else {}
+        self.machine = Machine(options.build.resolve(), not options.simulator, folders, journals)
+        self.running = ExitStack()
+        self._torch: Mapping[str, Worker] = {}
+
+    def environment(self, variant: str, nccl: str | None = None) -> dict[str, str]:
+        env = self.machine.environment(nccl) | NO_RECORDER | PEERS.get(variant, {})
+        if variant in SHIM[1:]:
+            env |= {"LD_PRELOAD": str(self.machine.shim), "NCCLTAPE_CHECKSUM": variant}
+        if variant == "Inspector":
+            env["NCCL_PROFILER_PLUGIN"] = str(self.options.inspector.resolve())
+        return env
+
+    def start(
+        self, command: Sequence[object], variants: Sequence[str], env: Mapping[str, str] = {}
+    ) -> Mapping[str, Worker]:
+        nccl = "2.32" if "NCCL_MULTI_RANK_GPU_ENABLE" in env else None
+        workers = {}
+        for variant in variants:
+            folder = Path(tempfile.mkdtemp(prefix=f"{variant.split()[0]}-", dir=self.scratch))
+            workers[variant] = Worker(command, {**self.environment(variant, nccl), **env}, folder)
+        return workers
+
+    def c(
+        self, scenario: str, variants: Sequence[str] = SHIM, threads: int = 1
+    ) -> Mapping[str, Worker]:
+        env = {"JOB_THREADS": str(threads)} | (FOLDED_BY_THREAD if scenario == "together" else {})
+        return self.start([self.machine.build / "tests/bench/calls", scenario], variants, env)
+
+    def torch(self, variants: Sequence[str] = SHIM) -> Mapping[str, Worker]:
+        """These take long to start, so rows share them."""
+        started = self.start(TORCH_WORKER, [name for name in variants if name not in self._torch])
+        self._torch = {**self._torch, **self.running.enter_context(stopping(started))}
+        return {name: self._torch[name] for name in variants}
+
+    def stop(self) -> None:
+        self.running.close()
+        self._torch = {}
+
+    def times(
+        self, workers: Mapping[str, Worker], order: str, clock: str = "wall", scale: float = 1
+    ) -> dict[str, list[float]]:
+        samples = interleave(workers, order, self.options.rounds)
+        return {name: [scale * getattr(s, clock) for s in samples[name]] for name in samples}
+
+
+def added(times: Mapping[str, Sequence[float]], name: str, base: str = "bare") -> list[float]:
+    return [value - bare for value, bare in zip(times[name], times[base], strict=True)]
+
+
+def show(label: str, cells: Mapping[str, str]) -> None:
+    row = "".join(f"{f'{name} {cell}':<21}  " for name, cell in cells.items())
+    print(f"{label:<34}{row}".rstrip(), flush=True)
+
+
+def show_added(label: str, times: Mapping[str, Sequence[float]], percent: bool = False) -> None:
+    cells = {"bare": figure(times["bare"])}
+    for name in list(times)[1:]:
+        values = added(times, name)
+        if percent:
+            values = [100 * value / bare for value, bare in zip(values, times["bare"], strict=True)]
+        cells[name] = figure(values, "+") + "%" * percent
+    show(label, cells)
+
+
+def c_call(bench: Bench) -> None:
+    """A small AllReduce from C, beside NCCL's log and Inspector."""
+    if bench.options.nccl or bench.options.simulator:
+        variants = [*SHIM, "COLL log", *["Inspector"] * bool(bench.options.inspector)]
+        with stopping(bench.c("together", variants, threads=2)) as workers:
+            show_added("C, 2 ranks, 8 B, µs", bench.times(workers, "all_reduce 8"))
+            show_added("  on the host alone", bench.times(workers, "all_reduce 8", "host"))
+    else:
+        print("C, 2 ranks: left out, as it needs --nccl")
+    with stopping(bench.c("apart", [*SHIM, "COLL log"])) as workers:
+        show_added("C, 1 rank, 8 B, µs", bench.times(workers, "all_reduce 8"))
+        show_added("  on the host alone", bench.times(workers, "all_reduce 8", "host"))
+        show_added("cuEventQuery, ns", bench.times(workers, "query 0", "host", 1000))
+
+
+def group(bench: Bench) -> None:
+    """The checksums of 4 MiB, in one send and receive and in 128."""
+    with stopping(bench.c("apart")) as workers:
+        for size in (2, 128):
+            times = bench.times(workers, f"group {size}")
+            show_added(f"group of {size}, 4 MiB, µs", times)
+            show("  checksums alone", {"all": figure(added(times, "all", "off"), "+")})
+
+
+def threads(bench: Bench) -> None:
+    """The host's time for a call, as one thread and as eight make them."""
+    for count in (1, 8):
+        with stopping(bench.c("apart", threads=count)) as workers:
+            show_added(
+                f"C, {count} at once, host, µs", bench.times(workers, "all_reduce 8", "host")
+            )
+
+
+def start_up(bench: Bench) -> None:
+    """A process that never uses NCCL, and the first communicator of one that does."""
+    times: dict[str, list[float]] = {"bare": [], "all": []}
+    for name in turns(list(times), 20 * bench.options.rounds):
+        env, start = bench.environment(name), time.perf_counter()
+        subprocess.run(["true"], env=env, check=True)
+        times[name].append(1e3 * (time.perf_counter() - start))
+    show_added("process without NCCL, ms", times)
+    times = {"bare": [], "all": []}
+    for name in turns(list(times), 3):
+        with stopping(bench.c("apart", [name])) as workers:
+            times[name].append(workers[name].ask("init 0").wall / 1e3)
+    show_added("first communicator, ms", times)
+
+
+def torch_call(bench: Bench) -> None:
+    """An AllReduce from PyTorch, beside Flight Recorder with timing."""
+    workers = bench.torch([*SHIM, "Flight Recorder", "FR + NaN check"])
+    for name, shift in {"8 B": 3, "64 KiB": 16, "1 MiB": 20, "32 MiB": 25, "1 GiB": 30}.items():
+        show_added(f"PyTorch, 1 rank, {name}, µs", bench.times(workers, f"all_reduce {1 << shift}"))
+
+
+def decode(bench: Bench) -> None:
+    """A graph of 64 small AllReduces between small matrix products."""
+    show_added("decode graph, µs an operation", bench.times(bench.torch(), "decode 0"))
+
+
+def tape_state(bench: Bench, worker: Worker) -> tuple[int, int]:
+    trace = worker.folder / "trace"
+    command = [str(bench.machine.nccltape), "diagnose", "--json", str(trace)]
+    env = bench.machine.environment()
+    verdict = subprocess.run(command, env=env, capture_output=True, check=False)
+    if not verdict.stdout:
+        raise WorkerError(verdict.stderr.decode())
+    size = sum(tape.stat().st_size for tape in trace.glob("*.tape"))
+    return size, json.loads(verdict.stdout)["coverage"]["operations"]
+
+
+def tape_bytes(bench: Bench) -> None:
+    """How a tape grows with each operation of the DDP job, stream calls included."""
+    cells = {}
+    bench.stop()
+    with stopping(bench.start(TORCH_WORKER, SHIM[1:])) as workers:
+        interleave(workers, "ddp 0", 1)
+        for name, worker in workers.items():
+            states = []
+            for batches in (0, 20):
+                for _ in range(batches):
+                    worker.ask("ddp 0")
+                time.sleep(0.3)
+                states.append(tape_state(bench, worker))
+            size, operations = (after - before for before, after in zip(*states, strict=True))
+            cells[name] = f"{size / operations:.1f}"
+    show("tape, bytes an operation", cells)
+
+
+def training(kind: str, graphed: bool) -> Callable[[Bench], None]:
+    def row(bench: Bench) -> None:
+        times = bench.times(bench.torch(), f"{kind} {graphed:d}", scale=1e-3)
+        show_added(f"GPT-2 step, {kind.upper()}{', graph' * graphed}, ms", times, percent=True)
+
+    row.__doc__ = f"A training step of GPT-2 with {kind.upper()}'s calls{', as a graph' * graphed}."
+    return row
+
+
+def kernel(bench: Bench) -> None:
+    """The checksum kernel beside a CUB sum."""
+    run_program(bench, bench.machine.build / "tests/bench/kernel")
+
+
+def run_program(bench: Bench, *command: object) -> None:
+    bench.stop()
+    words = [str(word) for word in command]
+    if subprocess.run(words, env=bench.machine.environment(), check=False).returncode:
+        raise WorkerError(f"{words[0]} failed")
+
+
+MAIN_ROWS = {
+    "c": c_call,
+    "group": group,
+    "torch": torch_call,
+    "decode": decode,
+    "ddp": training("ddp", graphed=False),
+    "fsdp": training("fsdp", graphed=False),
+    "fsdp-graph": training("fsdp", graphed=True),
+    "ddp-graph": training("ddp", graphed=True),
+}
+ROWS = MAIN_ROWS | {"bytes": tape_bytes, "threads": threads, "start": start_up, "kernel": kernel}
+
+
+def parse_options() -> argparse.Namespace:
+    rows = "".join(f"  {name:<12}{row.__doc__}\n" for name, row in ROWS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"rows, of which the first {len(MAIN_ROWS)} are the default:\n{rows}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="a row, or `all`")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--nccl", type=Path, metavar="FOLDER", help="holds NCCL 2.30.3 or later")
+    parser.add_argument("--inspector", type=Path, metavar="LIBRARY", help="NCCL Inspector")
+    parser.add_argument("--simulator", action="store_true", help="a trial; its figures are void")
+    options = parser.parse_args()
+    options.rows = list(ROWS if options.rows == ["all"] else options.rows or MAIN_ROWS)
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"no such row: {', '.join(unknown)}")
+    if not (options.build / "interpose/libnccltape.so").is_file():
+        parser.error(f"{options.build} holds no shim")
+    if options.inspector and not options.inspector.is_file():
+        parser.error(f"no such file: {options.inspector}")
+    if options.rounds < 2:
+        parser.error("a spread takes at least 2 rounds")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    failed = False
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryDirectory(dir="/dev/shm") as journals,
+    ):
+        bench = Bench(options, Path(scratch), Path(journals))
+        with bench.running:
+            for name in options.rows:
+                try:
+                    ROWS[name](bench)
+                except (WorkerError, OSError) as error:
+                    print(f"{name}: {error}", flush=True)
+                    failed = True
+                    bench.stop()
+    print("On one GPU no link carries data, and an operation of one rank is a copy or nothing.")
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
