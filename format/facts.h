@@ -29,6 +29,9 @@
 
 // Followed by the name of an environment variable.
 #define FACT_ENV_PREFIX "env."
+// In a pack, followed by a build id, "+" and a return address, both in hexadecimal. The value has
+// three lines for each function at that address, innermost first: its name, file and line.
+#define FACT_SYMBOL_PREFIX "symbol."
 // Followed by a short name; the value is a sentence for `coverage` about what was not seen.
 #define FACT_UNSEEN_PREFIX "unseen."
 // Of an import: groups are inferred, so a verdict that rests on them is no more than suspect.

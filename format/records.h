@@ -78,6 +78,8 @@ enum record_class {
     X(21, ASYNC_RESULT,      "AsyncResult",       NOTICE,     CALLED | F(COMM) | F(RESULT) | F(TEXT)) \
     /* The scalar that a PreMulSum read from the GPU, as the digest of that one element. */ \
     X(22, SCALAR,            "Scalar",            NOTICE,     F(OPERATION) | DIGEST) \
+    /* In a pack: one line of the text file NAME. */ \
+    X(23, ATTACHMENT,        "Attachment",        NOTICE,     F(NAME) | F(TEXT)) \
     \
     X(32, ALL_REDUCE,        "AllReduce",         OPERATION,  REDUCING) \
     X(33, REDUCE,            "Reduce",            OPERATION,  REDUCING | F(ROOT)) \

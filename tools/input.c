@@ -45,7 +45,6 @@ int input_open_quietly(const char *path, const char *run, struct input **input, 
 {
     struct input *opened = g_new0(struct input, 1);
     opened->path = g_strdup(path);
-    opened->symbols = symbols_new();
     *problem = read_runs(opened);
     if (!*problem)
         *problem = choose_run(opened, run);
@@ -53,6 +52,7 @@ int input_open_quietly(const char *path, const char *run, struct input **input, 
         input_close(opened);
         return STATUS_TROUBLE;
     }
+    opened->symbols = symbols_new(opened->run);
     *input = opened;
     return 0;
 }

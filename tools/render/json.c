@@ -146,7 +146,7 @@ static json_t *coverage_json(const struct verdict *verdict)
 
 json_t *verdict_json(const struct verdict *verdict)
 {
-    struct symbols *symbols = symbols_new();
+    struct symbols *symbols = symbols_new(verdict->run);
     json_t *findings = json_array();
     for (guint i = 0; i < verdict->findings->len; i++)
         json_array_append_new(findings,

@@ -125,7 +125,7 @@ static void print_replay_hint(const struct verdict_style *style)
 void verdict_print_findings(const struct verdict *verdict, const struct verdict_style *style)
 {
     style = style ? style : &plain_style;
-    struct symbols *symbols = symbols_new();
+    struct symbols *symbols = symbols_new(verdict->run);
     guint count = shown(verdict->findings->len, FINDINGS_SHOWN, style);
     bool replayable = false;
     for (guint i = 0; i < count; i++) {

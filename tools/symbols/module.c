@@ -13,8 +13,6 @@
 char *cxa_demangle(const char *name, char *buffer, size_t *size,
                    int *status) __asm__("__cxa_demangle");
 
-enum { BUILD_ID_MAX = 64 };
-
 struct module {
     Dwfl *session;
     Dwfl_Module *file;

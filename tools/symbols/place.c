@@ -55,46 +55,41 @@ static const char *last_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
-static const char *find_standard_library(const char *path)
+// Python's own modules, a PyTorch built from source, and code that PyTorch generated.
+static const char *find_python_internals(const char *path)
 {
-    static const char *const folders[] = {"lib/python3", "lib64/python3", NULL};
-    return find_component(path, folders);
+    static const char *const starts[] = {
+        "lib/python3",    "lib64/python3",   "<frozen ", "torch/distributed/",
+        "torch/nn/",      "torch/autograd/", "torch/_",  "torch/utils/",
+        "torchinductor_", "<eval_with_key>", NULL,
+    };
+    return find_component(path, starts);
+}
+
+// Such as "bin/vllm": pip writes a few lines there to start a package's main function.
+static const char *find_command(const char *path)
+{
+    const char *name = last_name(path);
+    bool in_bin = name - path >= 4 && g_str_has_prefix(name - 4, "bin/");
+    return in_bin && !strchr(name, '.') ? name - 4 : NULL;
 }
 
 const char *path_public_part(const char *path)
 {
-    const char *part = find_component(path, package_folders);
-    if (!part)
-        part = find_standard_library(path);
-    if (!part)
-        part = find_component(path, system_sources);
-    return part ? part : last_name(path);
-}
-
-// The few lines that pip writes to start a package's main function.
-static bool is_entry_script(const struct place *place)
-{
-    const char *name = last_name(place->file);
-    return g_strcmp0(place->function, "<module>") == 0 && !strchr(name, '.') &&
-           name - place->file >= 4 && g_str_has_prefix(name - 4, "bin/");
+    return find_component(path, package_folders) ?: find_python_internals(path)
+           ?: find_component(path, system_sources) ?: find_command(path) ?: last_name(path);
 }
 
 static enum place_owner python_owner(const struct place *place)
 {
-    if (find_component(place->file, package_folders)) {
-        const char *package = strchr(path_public_part(place->file), '/') + 1;
-        return matches_any(package, g_str_has_prefix, framework_packages) ? OWNER_FRAMEWORK_PYTHON
-                                                                          : OWNER_INSTALLED_PYTHON;
-    }
-    // Python's own modules, a PyTorch built from source, and code that PyTorch generated.
-    static const char *const inner[] = {
-        "<frozen ", "torch/distributed/", "torch/nn/",      "torch/autograd/",
-        "torch/_",  "torch/utils/",       "torchinductor_", "<eval_with_key>",
-        NULL};
-    if (find_standard_library(place->file) || find_component(place->file, inner) ||
-        is_entry_script(place))
-        return OWNER_FRAMEWORK_PYTHON;
-    return OWNER_USER_PYTHON;
+    const char *installed = find_component(place->file, package_folders);
+    if (installed)
+        return matches_any(strchr(installed, '/') + 1, g_str_has_prefix, framework_packages)
+                   ? OWNER_FRAMEWORK_PYTHON
+                   : OWNER_INSTALLED_PYTHON;
+    bool starts_package = find_command(place->file) && g_strcmp0(place->function, "<module>") == 0;
+    return find_python_internals(place->file) || starts_package ? OWNER_FRAMEWORK_PYTHON
+                                                                : OWNER_USER_PYTHON;
 }
 
 static bool is_framework_module(const char *path)

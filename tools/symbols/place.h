@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum { BUILD_ID_MAX = 64 };
+
 // Any text may be NULL, and is untrusted.
 struct place {
     const char *module; // the native file that holds `address`

@@ -1,8 +1,12 @@
 #include "tools/symbols/symbols.h"
 
+#include "tools/symbols/carried.h"
 #include "tools/symbols/module.h"
 
 struct symbols {
+    const struct run *run;
+    GHashTable *carried; // NULL until a native frame is asked for
+    GStringChunk *strings;
     GHashTable *modules; // struct source to struct module, or to NULL
     GHashTable *frames;  // a native struct frame to its places
     GHashTable *stacks;  // struct stack to struct user_part
@@ -34,9 +38,11 @@ static void free_user_part(void *value)
     g_free(part);
 }
 
-struct symbols *symbols_new(void)
+struct symbols *symbols_new(const struct run *run)
 {
-    struct symbols *symbols = g_new(struct symbols, 1);
+    struct symbols *symbols = g_new0(struct symbols, 1);
+    symbols->run = run;
+    symbols->strings = g_string_chunk_new(1024);
     symbols->modules = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)module_close);
     symbols->frames =
         g_hash_table_new_full(hash_frame, same_frame, g_free, (GDestroyNotify)g_array_unref);
@@ -51,6 +57,8 @@ void symbols_free(struct symbols *symbols)
     g_hash_table_unref(symbols->stacks);
     g_hash_table_unref(symbols->frames);
     g_hash_table_unref(symbols->modules);
+    g_clear_pointer(&symbols->carried, g_hash_table_unref);
+    g_string_chunk_free(symbols->strings);
     g_free(symbols);
 }
 
@@ -73,18 +81,34 @@ static struct module *find_module(struct symbols *symbols, const struct source *
     return module;
 }
 
+static GArray *resolve_native(struct symbols *symbols, const struct frame *frame)
+{
+    GArray *places = g_array_new(FALSE, FALSE, sizeof(struct place));
+    struct place place = unresolved(frame);
+    if (!symbols->carried)
+        symbols->carried = carried_gather(symbols->run);
+    g_autofree char *name = carried_name(frame);
+    const char *text = name ? g_hash_table_lookup(symbols->carried, name) : NULL;
+    struct module *module = text ? NULL : find_module(symbols, frame->source);
+    if (text)
+        carried_decode(text, place, symbols->strings, places);
+    if (module)
+        module_resolve(module, place, places);
+    if (places->len == 0)
+        g_array_append_val(places, place);
+    return places;
+}
+
 void symbols_resolve(struct symbols *symbols, const struct frame *frame, GArray *places)
 {
-    struct place place = unresolved(frame);
-    struct module *module = place.module ? find_module(symbols, frame->source) : NULL;
-    if (!module) {
+    if (frame->source->function) {
+        struct place place = unresolved(frame);
         g_array_append_val(places, place);
         return;
     }
     GArray *known = g_hash_table_lookup(symbols->frames, frame);
     if (!known) {
-        known = g_array_new(FALSE, FALSE, sizeof(struct place));
-        module_resolve(module, place, known);
+        known = resolve_native(symbols, frame);
         g_hash_table_insert(symbols->frames, g_memdup2(frame, sizeof *frame), known);
     }
     g_array_append_vals(places, known->data, known->len);

@@ -1,13 +1,14 @@
 // Names the frames of stacks. Files are opened only when a frame in them is asked for.
 #pragma once
 
-#include "format/model/stack.h"
+#include "format/model/run.h"
 #include "tools/symbols/place.h"
 
 // Remembers stacks by address: free it before their survey. Results last as long as it does.
 struct symbols;
 
-struct symbols *symbols_new(void);
+// `run` may carry symbols of its own, if it was packed.
+struct symbols *symbols_new(const struct run *run);
 void symbols_free(struct symbols *symbols);
 
 // Appends to an array of struct place: one, or more where code was inlined, innermost first.

@@ -7,7 +7,7 @@
 
 static struct {
     char *run, *ranks, *comms, *calls, *range;
-    gboolean json, unfinished, stacks, raw;
+    gboolean json, unfinished, stacks, raw, attachments;
 } given;
 
 static const GOptionEntry options[] = {
@@ -19,6 +19,7 @@ static const GOptionEntry options[] = {
     OPTION_FLAG("unfinished", &given.unfinished, "Only calls that did not finish"),
     OPTION_FLAG("stacks", &given.stacks, "Print each call's whole stack"),
     OPTION_FLAG("raw", &given.raw, "Print every record as the tape holds it"),
+    OPTION_FLAG("attachments", &given.attachments, "Print the logs and files that a pack holds"),
     OPTION_FLAG("json", &given.json, "Print one JSON object a line"),
     OPTION_RUN(&given.run),
     G_OPTION_ENTRY_NULL,
@@ -65,6 +66,11 @@ static int parse_calls(struct dump *dump)
 
 static int parse_filters(struct dump *dump)
 {
+    if (given.attachments) {
+        given.raw = TRUE;
+        memset(dump->left_out, true, sizeof dump->left_out);
+        dump->left_out[RECORD_ATTACHMENT] = false;
+    }
     if (given.raw && (given.comms || given.range || given.unfinished || given.stacks))
         return fail("--raw can be narrowed by --rank and --call alone");
     if (option_ranges("rank", given.ranks, &dump->ranks) != 0 ||
@@ -125,6 +131,13 @@ static void print_record(const struct process *process, const struct record *rec
         return;
     }
     g_autoptr(GString) line = g_string_new(NULL);
+    if (given.attachments) {
+        text_append_escaped(line, record_bytes(record, FIELD_NAME) ?: "");
+        g_string_append(line, ": ");
+        text_append_escaped(line, record_bytes(record, FIELD_TEXT) ?: "");
+        puts(line->str);
+        return;
+    }
     fields_append(line, record, record->present);
     printf("tape %-3zu %s%s%s\n", process->index, name, line->str,
            record->restated ? "  [restated]" : "");
@@ -195,7 +208,7 @@ static int print_run(struct dump *dump)
         if (print_process(dump, processes->pdata[i]) != 0)
             return STATUS_TROUBLE;
     if (dump->printed == 0)
-        inform("no call matches");
+        inform("nothing matches");
     return STATUS_OK;
 }
 
