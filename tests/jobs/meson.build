@@ -29,6 +29,7 @@ jobs = {
     'cases/overlap.c',
     'cases/sequence.c',
   ),
+  'script': files('script.c'),
 }
 
 foreach name, sources : jobs

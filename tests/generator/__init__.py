@@ -1,0 +1,1 @@
+"""Random correct programs, and single faults in them. docs/generator.md has the rules."""
