@@ -38,3 +38,7 @@
 #define FACT_UNSEEN_GROUPS FACT_UNSEEN_PREFIX "groups"
 // Of an import: ranks, lineages or sequence numbers are guessed, so no verdict is proven.
 #define FACT_UNSEEN_MATCHING FACT_UNSEEN_PREFIX "matching"
+// The tape has no PROGRESS records, so their absence says nothing.
+#define FACT_UNSEEN_PROGRESS FACT_UNSEEN_PREFIX "progress"
+// Of an import: its source tells finished operations from others, even if none had finished.
+#define FACT_PROGRESS "progress"

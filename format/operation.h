@@ -31,6 +31,17 @@ static inline bool is_collective(enum record_type type)
     return type >= RECORD_ALL_REDUCE && type <= RECORD_SCATTER;
 }
 
+static inline bool is_message(enum record_type type)
+{
+    return type == RECORD_SEND || type == RECORD_RECV;
+}
+
+// A call that makes a communicator.
+static inline bool is_creation(enum record_type type)
+{
+    return type >= RECORD_COMM_INIT_RANK && type <= RECORD_COMM_GROW;
+}
+
 static inline bool is_reduction(enum record_type type)
 {
     return type >= RECORD_ALL_REDUCE && type <= RECORD_REDUCE_SCATTER;

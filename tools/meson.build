@@ -1,4 +1,6 @@
 tools_sources = files(
+  'analysis/finding.c',
+  'analysis/words.c',
   'analysis/data.c',
   'analysis/data_fault.c',
   'analysis/data_judge.c',
@@ -33,7 +35,7 @@ tools_sources = files(
 )
 # libstdc++ is there for its demangler.
 demangler = cc.find_library('stdc++')
-tools_dependencies = [format, glib, jansson, libdw, dependency('libelf'), demangler, xxhash, threads]
+tools_dependencies = [model, jansson, libdw, dependency('libelf'), demangler, xxhash, threads]
 
 libdir_from_bindir = run_command(
   'realpath',

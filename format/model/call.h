@@ -72,12 +72,15 @@ struct call {
     // For a CUDA call, the rank that its stream, device or thread last worked for. NULL only in a
     // process that has no rank.
     const struct rank *rank;
-    const struct member *member; // NULL if the call names no known communicator
+    // NULL if the call names no known communicator. For a split that makes none, the parent.
+    const struct member *member;
     const struct stack *stack;   // or NULL
     const struct stream *stream; // or NULL; lasts as long as the walk
     uint64_t position;           // of its record in the tape, from 0, counting every record
     uint64_t operation, group, launch, original; // 0 if absent
     uint64_t sequence, count, step;              // or UNKNOWN_NUMBER; a copy's `count` is its SIZE
+    // The `place` of its match. For a collective of count 0, that of the member's next one.
+    uint64_t place;
     uint32_t thread, event, capture, flags;      // 0 if absent
     int32_t datatype, redop, root, peer, device; // or UNKNOWN_ARGUMENT
     int32_t result;                              // 0 unless it returned something else
@@ -87,7 +90,7 @@ struct call {
     // Microseconds on the process's own clock, or UNKNOWN_NUMBER. The last two tell when the tape
     // first showed the operation as reached and finished, and may be up to a second early.
     uint64_t entered, left, seen_reached, seen_finished;
-    // When its communicator was aborted, for an ABORTED call.
+    // When its process aborted a communicator while this call was unfinished.
     uint64_t aborted;
 
     struct buffer send, recv;
@@ -112,12 +115,14 @@ struct lane {
     const struct comm *comm;
     bool messages;
     int32_t sender, receiver; // positions, for messages
+    bool even;                // its observed members make equally many calls, all alike
 };
 
 // The nth collective of every member, or the nth send of a lane with its nth receive.
 struct match {
     const struct lane *lane;
     uint64_t order; // from 0, as matches are handed out
+    uint64_t place; // in its lane
     // The SEQUENCE of `first`. Calls that NCCL never queues (failed ones, and collectives of count
     // 0) are in no match, so other members' numbers can differ from it.
     uint64_t sequence;
@@ -133,6 +138,16 @@ struct match {
 
 // The member whose call is, or would be, calls[slot] of a match in this lane.
 const struct member *lane_member(const struct lane *lane, uint32_t slot);
+
+// False if that member's tape is missing, or may lack its last calls in the lane.
+bool lane_end_is_known(const struct lane *lane, uint32_t slot);
+
+// A hash of the arguments of all that member's calls in the lane.
+uint64_t lane_signature(const struct lane *lane, uint32_t slot);
+
+// Whether the tapes show that calls[slot] is NULL because it was never made. Only while the match
+// is being handed out.
+bool match_never_made(const struct match *match, uint32_t slot);
 
 // Bits of enum difference.
 unsigned call_differences(const struct call *a, const struct call *b);
@@ -150,6 +165,12 @@ static inline bool call_is_unfinished(const struct call *call)
     return call->state != CALL_UNKNOWN && call->state != CALL_FINISHED &&
            call->state != CALL_NOT_RUN;
 }
+
+// Whether it returned an error.
+bool call_failed(const struct call *call);
+
+// The caller's place in the communicator that a split, shrink or grow starts from, or NULL.
+const struct member *call_parent(const struct call *call);
 
 const char *call_state_name(enum call_state state);
 

@@ -1,0 +1,23 @@
+model_library = static_library(
+  'model',
+  'call.c',
+  'comms.c',
+  'cursor.c',
+  'id_map.c',
+  'lanes.c',
+  'matcher.c',
+  'node.c',
+  'order.c',
+  'partition.c',
+  'races.c',
+  'ranks.c',
+  'run.c',
+  'scan.c',
+  'scope.c',
+  'stack_table.c',
+  'survey.c',
+  'walk.c',
+  'window.c',
+  dependencies: [format, glib, xxhash],
+)
+model = declare_dependency(link_with: model_library, dependencies: [format, glib])

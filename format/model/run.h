@@ -14,7 +14,7 @@ enum {
     MODEL_LANES_MAX = 1 << 23,   // pairs of ranks that exchange messages, once a communicator
     MODEL_STACKS_MAX = 1 << 20,  // distinct stacks
     MODEL_IDS_MAX = 1 << 20,     // threads, streams, events and so on of one process, each
-    MODEL_WINDOW_MAX = 1 << 23,  // calls held at once because they wait for other calls
+    MODEL_WINDOW_MAX = 1 << 22,  // calls held at once because they wait for other calls
 };
 
 enum { RANK_UNKNOWN = -1 };
@@ -35,6 +35,7 @@ struct process {
     bool timed;                     // it has TIME fields
     bool watched;                   // it has PROGRESS records
     uint64_t first_time, last_time; // microseconds on its own clock
+    uint64_t last_heartbeat;        // or 0
     uint64_t operations;
     uint64_t gaps;       // GAP records of any reason
     uint32_t gap_causes; // a bit for each enum reason among them
@@ -100,12 +101,16 @@ void survey_close(struct survey *survey);
 size_t survey_run_count(const struct survey *survey);
 const struct run *survey_run(const struct survey *survey, size_t run);
 
-// Such as "4 ranks on 2 hosts, 1,207 operations, started 2026-03-01 09:15:02". For g_free().
-char *run_describe(const struct run *run);
+size_t run_host_count(const struct run *run);
+
+// False if the tape was cut or ends in a gap, so that its last call need not be the process's.
+bool process_end_is_known(const struct process *process);
 
 // NULL if there is none.
 const struct rank *run_rank(const struct run *run, int32_t number);
 const char *process_fact(const struct process *process, const char *name);
+// A fact as a number from 0 to `limit`, or -1.
+int64_t process_number(const struct process *process, const char *name, int64_t limit);
 // The member that a COMM field of this process's tape names.
 const struct member *process_member(const struct process *process, uint64_t id);
 // The stack that a STACK field of this process's tape names, as last defined.

@@ -3,6 +3,28 @@
 
 #include "format/model/call.h"
 
+// One link of a circle of waits.
+struct circle_step {
+    const struct call *waiter; // under way, and waiting for `holder`
+    const struct rank *holder; // which is stuck in the next step's `waiter`
+    const struct call *wanted; // the holder's matching call; NULL if it has not been made
+    const struct call *via;    // the event wait or host sync that holds it back, or NULL
+};
+
+struct circle {
+    size_t count;
+    const struct circle_step *steps;
+    // The waiter that may have finished without its partner, as a small send does, or NULL.
+    const struct call *buffered;
+};
+
+// Two calls that use the same bytes in no fixed order. One writes, and one is an operation.
+struct race {
+    const struct call *earlier, *later; // `earlier` has only its type, rank, stack and numbers
+    bool earlier_writes, later_writes;
+    uint64_t bytes;
+};
+
 // Any callback may be NULL.
 struct visitor {
     void *context;
@@ -17,6 +39,9 @@ struct visitor {
     // syncs; where those waits form a circle, in some order that breaks it. The order is the same
     // in every walk of one run.
     void (*match)(void *context, const struct match *match);
+    // Every circle among calls that were all made, taking each operation to need all its partners.
+    void (*circle)(void *context, const struct circle *circle);
+    void (*race)(void *context, const struct race *race);
 };
 
 struct walk;
@@ -24,7 +49,7 @@ struct walk;
 struct walk *walk_open(const struct run *run, const struct visitor *visitor);
 void walk_close(struct walk *walk);
 
-// Does a bounded amount of work, a few dozen calls a tape. Returns 1 if there is more, 0 at the
+// Does a bounded amount of work. Returns 1 if there is more, 0 at the
 // end, or -errno.
 int walk_step(struct walk *walk);
 
@@ -34,10 +59,19 @@ const char *walk_error(const struct walk *walk);
 // Out of run->bytes.
 uint64_t walk_bytes_read(const struct walk *walk);
 
+// Steps to the end. Returns 0 or -errno, then with a static phrase in *why.
+int walk_to_end(struct walk *walk, const struct run *run, model_progress *progress,
+                const char **why);
+
 // Opens, steps to the end and closes, for a visitor that holds no calls. Returns 0 or -errno, then
 // with a static phrase in *why.
 int walk_run(const struct run *run, const struct visitor *visitor, model_progress *progress,
              const char **why);
 
+// The records and calls of one tape, with no matches.
+int walk_process(const struct run *run, const struct process *process,
+                 const struct visitor *visitor, const char **why);
+
 // Lanes are numbered by their `index`.
 size_t run_lane_count(const struct run *run);
+const struct lane *run_lane(const struct run *run, size_t index);

@@ -1,0 +1,41 @@
+// Reads one tape as calls with their final states, looking ahead no further than that takes.
+#pragma once
+
+#include "format/model/scope.h"
+#include "format/model/walk.h"
+#include "format/model/window.h"
+
+// What the cursors of one walk share.
+struct cursor_context {
+    const struct trace *trace;
+    const struct visitor *visitor;
+    struct node_pool pool;
+    GHashTable *choices; // a hash to struct choice
+    GStringChunk *texts;
+    uint64_t bytes_read;
+    const char *why;
+};
+
+struct cursor {
+    struct cursor_context *context;
+    struct tape_reader *reader;
+    struct scope scope;
+    struct window window;
+    uint64_t bytes_read;
+    bool ended;
+    // Reads the whole tape for the outcomes of calls that stay open for very long.
+    struct cursor *scout;
+    guint next_parked;
+    bool is_scout;
+};
+
+void cursor_context_init(struct cursor_context *context, const struct trace *trace,
+                         const struct visitor *visitor);
+void cursor_context_clear(struct cursor_context *context);
+
+void cursor_init(struct cursor *cursor, struct cursor_context *context,
+                 const struct process *process);
+void cursor_clear(struct cursor *cursor);
+
+// Returns 1 with a call and its reference, 0 at the end, or -errno with context->why set.
+int cursor_next(struct cursor *cursor, struct node **node);

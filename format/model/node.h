@@ -1,0 +1,115 @@
+// A call as the walk holds it: a vertex in the graph of what waits for what.
+#pragma once
+
+#include "format/model/survey.h"
+
+struct node;
+
+struct edge {
+    struct node *from; // NULL once that is done
+    struct node *to;
+    struct edge *next_out, *next_in;
+};
+
+// For each slot, the latest tick of its streams that is known to come before. Shared, never changed
+// once it has two owners.
+struct clock {
+    uint32_t owners, count;
+    uint64_t ticks[];
+};
+
+// A stream, with what the cursor and the ordering know about it.
+struct stream_state {
+    struct stream stream;
+    const struct rank *rank;
+    uint64_t finished_before; // all that was queued before this position has finished
+    struct node *tail;
+    uint8_t slot;
+    bool unsynced, unjoined; // it is in the list of that name
+};
+
+// A node of type 0 is no call, but joins several.
+struct node {
+    struct node_pool *pool;
+    uint32_t references;
+    uint32_t waits; // for so many nodes that are not done
+
+    // Kept by the cursor.
+    bool awaits_leave : 1, awaits_group : 1, awaits_progress : 1;
+    bool doubtful : 1; // a missing mark proves nothing
+    bool cut_off : 1;  // by an abort
+    bool failed : 1, simulated : 1;
+    // Kept by the walk.
+    bool linked : 1, ready : 1, done : 1, has_slot : 1;
+    uint8_t slot;
+    uint32_t patience;    // the heartbeat after which marks are no longer awaited; 0 for never
+    uint64_t queued_at;   // the position at which it went onto its stream
+    uint64_t finished_at; // the position of its FINISHED, or UNKNOWN_NUMBER
+    struct node *next;    // in the cursor's window, in a match, or in the pool
+    struct node *sibling; // in its group
+    struct node *chain;   // in the cursor's table of operations, then in the list of ready nodes
+    const struct side *side;
+    struct pending *pending;
+    struct edge *out, *in;
+    // The operation that this one was really left waiting behind, and the event wait on the way.
+    // Until the cursor hands a node on, `via` is the graph launch that ran it.
+    struct node *blocker, *via;
+    uint64_t tick;
+    struct clock *clock;
+
+    struct call call;
+};
+
+// Owns all nodes and edges, so that closing a walk need not untangle them. All zeros is empty.
+struct node_pool {
+    GPtrArray *node_slabs, *edge_slabs;
+    struct node *free_nodes;
+    struct edge *free_edges;
+    size_t live;
+};
+
+// Has one reference. The call is left for the caller to fill.
+struct node *node_new(struct node_pool *pool);
+void node_destroy(struct node *node);
+struct call_extras *node_extras(struct node *node);
+
+struct edge *edge_new(struct node_pool *pool);
+void edges_free(struct node_pool *pool, struct edge *first_in);
+
+void node_pool_clear(struct node_pool *pool);
+
+static inline struct node *node_of(const struct call *call)
+{
+    return (struct node *)((char *)call - offsetof(struct node, call));
+}
+
+static inline struct node *node_hold(struct node *node)
+{
+    if (node)
+        node->references++;
+    return node;
+}
+
+static inline void node_release(struct node *node)
+{
+    if (node && --node->references == 0)
+        node_destroy(node);
+}
+
+static inline void node_replace(struct node **place, struct node *node)
+{
+    struct node *old = *place;
+    *place = node_hold(node);
+    node_release(old);
+}
+
+static inline struct stream_state *node_stream(const struct node *node)
+{
+    return (struct stream_state *)node->call.stream;
+}
+
+static inline void clock_release(struct clock *clock)
+{
+    if (clock && --clock->owners == 0)
+        g_free(clock);
+}

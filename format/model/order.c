@@ -1,0 +1,409 @@
+#include "format/model/order.h"
+
+#include "format/model/races.h"
+
+struct order_thread {
+    struct node *gate;    // its last host sync
+    GPtrArray *group;     // of struct node: the operations of its open group
+    uint64_t launch_left; // calls still to come from the graph it is launching
+};
+
+static void thread_free(void *pointer)
+{
+    struct order_thread *thread = pointer;
+    if (thread->group)
+        g_ptr_array_unref(thread->group);
+    g_free(thread);
+}
+
+void order_clear(struct order *order)
+{
+    id_map_clear(&order->threads, thread_free);
+    id_map_clear(&order->events, NULL);
+    id_map_clear(&order->comms, g_free);
+    id_map_clear(&order->legacy_streams, NULL);
+    g_clear_pointer(&order->unsynced, g_ptr_array_unref);
+    g_clear_pointer(&order->unjoined, g_ptr_array_unref);
+    g_clear_pointer(&order->grouping, g_ptr_array_unref);
+    races_free(order->races);
+}
+
+static void append(GPtrArray **list, void *item)
+{
+    if (!*list)
+        *list = g_ptr_array_new();
+    g_ptr_array_add(*list, item);
+}
+
+static bool is_operation(const struct node *node)
+{
+    return record_table[node->call.type].class == CLASS_OPERATION;
+}
+
+// Passes on the unfinished operation at the head of the queue that `node` stands in.
+static void inherit_blocker(struct node *node, struct node *before)
+{
+    struct node *blocker = before->blocker;
+    if (!blocker && is_operation(before) && call_is_unfinished(&before->call))
+        blocker = before;
+    if (!blocker || node->blocker)
+        return;
+    bool queued_only = !node->call.type || record_table[node->call.type].class == CLASS_CUDA;
+    if ((!queued_only && node->call.state == CALL_FINISHED &&
+         node->call.aborted == UNKNOWN_NUMBER) ||
+        (blocker->call.state == CALL_ABORTED && node->call.entered > blocker->call.aborted))
+        return;
+    node->blocker = node_hold(blocker);
+    if (node->call.type != RECORD_STREAM_WAIT)
+        node->via = node_hold(before->call.type == RECORD_STREAM_WAIT ? before : before->via);
+}
+
+static inline void wait_for(struct order *order, struct node *node, struct node *before)
+{
+    if (!before)
+        return;
+    if (order->races)
+        clock_merge(node, before);
+    if (before->blocker || before->call.state != CALL_FINISHED)
+        inherit_blocker(node, before);
+    if (before->done || (node->in && node->in->from == before))
+        return;
+    struct edge *edge = edge_new(order->context->pool);
+    *edge = (struct edge){.from = before, .to = node, .next_out = before->out, .next_in = node->in};
+    before->out = node->in = edge;
+    node->waits++;
+}
+
+static void finish_linking(struct order *order, struct node *node)
+{
+    order->context->linked(order->context, node_hold(node));
+}
+
+static bool joins_legacy(const struct stream_state *stream)
+{
+    return stream->stream.kind == STREAM_BLOCKING || stream->stream.kind == STREAM_PER_THREAD;
+}
+
+static uint64_t device_key(const struct stream_state *stream)
+{
+    return (uint64_t)(stream->stream.device + 1);
+}
+
+static void wait_for_blocking_streams(struct order *order, struct node *node,
+                                      const struct stream_state *legacy, bool takes_their_place)
+{
+    for (guint i = order->unjoined ? order->unjoined->len : 0; i-- > 0;) {
+        struct stream_state *stream = order->unjoined->pdata[i];
+        if (stream->stream.device != legacy->stream.device)
+            continue;
+        wait_for(order, node, stream->tail);
+        if (takes_their_place) {
+            stream->unjoined = false;
+            g_ptr_array_remove_index_fast(order->unjoined, i);
+        }
+    }
+}
+
+// `queued` says that the node goes onto the stream, as against only watching it.
+static inline void wait_for_stream(struct order *order, struct node *node,
+                                   const struct stream_state *stream, bool queued)
+{
+    if (!stream)
+        return;
+    wait_for(order, node, stream->tail);
+    if (stream->stream.kind == STREAM_LEGACY) {
+        wait_for_blocking_streams(order, node, stream, queued);
+    } else if (queued && joins_legacy(stream)) {
+        const struct stream_state *legacy = id_map_get(&order->legacy_streams, device_key(stream));
+        wait_for(order, node, legacy ? legacy->tail : NULL);
+    }
+}
+
+static inline void set_tail(struct order *order, struct stream_state *stream, struct node *node)
+{
+    if (!stream)
+        return;
+    if (!stream->tail && stream->stream.kind == STREAM_LEGACY)
+        id_map_set(&order->legacy_streams, device_key(stream), stream);
+    node_replace(&stream->tail, node);
+    if (!stream->unsynced)
+        append(&order->unsynced, stream);
+    if (!stream->unjoined && joins_legacy(stream))
+        append(&order->unjoined, stream);
+    stream->unsynced = true;
+    stream->unjoined = joins_legacy(stream);
+}
+
+// NCCL runs the operations of one communicator one after another, whatever their streams.
+static struct node **comm_tail(struct order *order, const struct call *call)
+{
+    if (!call->member || call->member->comm->size == 1)
+        return NULL;
+    uint64_t id = record_get(call->member->definition, FIELD_ID, 0);
+    return id_map_ensure(&order->comms, id, sizeof(struct node *));
+}
+
+static inline void wait_for_turn(struct order *order, struct order_thread *thread,
+                                 struct node *node, const struct node *work)
+{
+    wait_for_stream(order, node, node_stream(work), true);
+    wait_for(order, node, thread->gate);
+}
+
+static void stamp(struct order *order, struct node *node)
+{
+    if (order->races)
+        races_stamp(order->races, node);
+}
+
+static void link_work(struct order *order, struct order_thread *thread, struct node *node)
+{
+    struct node **tail = comm_tail(order, &node->call);
+    stamp(order, node);
+    wait_for_turn(order, thread, node, node);
+    if (tail) {
+        wait_for(order, node, *tail);
+        node_replace(tail, node);
+    }
+    if (node->call.type == RECORD_STREAM_WAIT)
+        wait_for(order, node, id_map_get(&order->events, node->call.event));
+    if (node->call.type == RECORD_EVENT_RECORD)
+        node_release(id_map_set(&order->events, node->call.event, node_hold(node)));
+    set_tail(order, node_stream(node), node);
+    if (order->races)
+        races_check(order->races, node, order->context->visitor);
+    finish_linking(order, node);
+}
+
+// Groups
+
+static struct node *join_new(struct order *order, const struct node *like)
+{
+    struct node *join = node_new(order->context->pool);
+    struct call *call = &join->call;
+    call->type = 0;
+    call->state = CALL_FINISHED;
+    call->process = like->call.process;
+    call->entered = like->call.entered;
+    return join;
+}
+
+// One communicator's part of a group starts when all its streams are ready, and holds them all.
+static struct node *link_batch(struct order *order, struct order_thread *thread,
+                               struct node **batch, guint count)
+{
+    struct node *start = join_new(order, batch[0]), *end = join_new(order, batch[0]);
+    struct node **tail = comm_tail(order, &batch[0]->call);
+    for (guint i = 0; i < count; i++)
+        if (i == 0 || batch[i]->call.stream != batch[i - 1]->call.stream)
+            wait_for_turn(order, thread, start, batch[i]);
+    if (tail) {
+        wait_for(order, start, *tail);
+        node_replace(tail, end);
+    }
+    for (guint i = 0; i < count; i++) {
+        stamp(order, batch[i]);
+        wait_for(order, batch[i], start);
+        if (order->races)
+            races_check(order->races, batch[i], order->context->visitor);
+        wait_for(order, end, batch[i]);
+    }
+    order->context->linked(order->context, start);
+    return end;
+}
+
+// The parts of a group are launched in an order of NCCL's own, so none is taken to wait for
+// another.
+static void hold_stream(struct order *order, struct stream_state *stream, struct node *end,
+                        uint64_t mark)
+{
+    if (!stream || stream->tail == end)
+        return;
+    end->queued_at = mark;
+    if (!stream->tail || stream->tail->call.type || stream->tail->queued_at != mark) {
+        set_tail(order, stream, end);
+        return;
+    }
+    struct node *both = join_new(order, end);
+    both->queued_at = mark;
+    wait_for(order, both, stream->tail);
+    wait_for(order, both, end);
+    set_tail(order, stream, both);
+    order->context->linked(order->context, both);
+}
+
+static int by_member(const void *a, const void *b)
+{
+    const struct member *x = (*(struct node *const *)a)->call.member;
+    const struct member *y = (*(struct node *const *)b)->call.member;
+    if (!x || !y)
+        return !!x - !!y;
+    if (x->comm != y->comm)
+        return x->comm->index < y->comm->index ? -1 : 1;
+    return (x->position > y->position) - (x->position < y->position);
+}
+
+static guint batch_end(struct node **nodes, guint count, guint first)
+{
+    guint end = first + 1;
+    while (end < count && by_member(&nodes[first], &nodes[end]) == 0)
+        end++;
+    return end;
+}
+
+static void link_batches(struct order *order, struct order_thread *thread)
+{
+    guint count = thread->group->len;
+    if (batch_end((struct node **)thread->group->pdata, count, 0) < count)
+        g_ptr_array_sort(thread->group, by_member);
+    struct node **nodes = (struct node **)thread->group->pdata;
+    uint64_t mark = nodes[0]->call.position + 1;
+    // Each batch's end waits in its first operation's `sibling` until all have their starts.
+    for (guint first = 0, end; first < count; first = end) {
+        end = batch_end(nodes, count, first);
+        nodes[first]->sibling = link_batch(order, thread, nodes + first, end - first);
+    }
+    for (guint first = 0, end; first < count; first = end) {
+        end = batch_end(nodes, count, first);
+        struct node *batch_done = g_steal_pointer(&nodes[first]->sibling);
+        for (guint i = first; i < end; i++) {
+            if (i == first || nodes[i]->call.stream != nodes[i - 1]->call.stream)
+                hold_stream(order, node_stream(nodes[i]), batch_done, mark);
+            finish_linking(order, nodes[i]);
+        }
+        order->context->linked(order->context, batch_done);
+    }
+}
+
+static void link_group(struct order *order, struct order_thread *thread)
+{
+    GPtrArray *group = thread->group;
+    if (!group || !group->len)
+        return;
+    if (group->len == 1)
+        link_work(order, thread, group->pdata[0]);
+    else
+        link_batches(order, thread);
+    for (guint i = 0; i < group->len; i++)
+        node_release(group->pdata[i]);
+    g_ptr_array_set_size(group, 0);
+}
+
+void order_flush(struct order *order)
+{
+    for (guint i = 0; order->grouping && i < order->grouping->len; i++)
+        link_group(order, order->grouping->pdata[i]);
+}
+
+static void add_operation(struct order *order, struct order_thread *thread, struct node *node)
+{
+    const struct call *call = &node->call;
+    const struct node *first = thread->group && thread->group->len ? thread->group->pdata[0] : NULL;
+    if (first && first->call.group != call->group)
+        link_group(order, thread);
+    // NCCL queues a collective of one rank at once, even in a group.
+    if (!call->group || (is_collective(call->type) && !comm_tail(order, call))) {
+        link_work(order, thread, node);
+        return;
+    }
+    if (!thread->group)
+        append(&order->grouping, thread);
+    append(&thread->group, node_hold(node));
+}
+
+// Host syncs
+
+static void wait_for_device(struct order *order, struct node *node)
+{
+    int32_t device = node->call.device;
+    for (guint i = order->unsynced ? order->unsynced->len : 0; i-- > 0;) {
+        struct stream_state *stream = order->unsynced->pdata[i];
+        if (device >= 0 && stream->stream.device >= 0 && stream->stream.device != device)
+            continue;
+        wait_for(order, node, stream->tail);
+        if (node->call.state == CALL_FINISHED) {
+            stream->unsynced = false;
+            g_ptr_array_remove_index_fast(order->unsynced, i);
+        }
+    }
+}
+
+static void link_sync(struct order *order, struct order_thread *thread, struct node *node)
+{
+    const struct call *call = &node->call;
+    struct node **tail = comm_tail(order, call);
+    if (call->type == RECORD_COPY_SYNC)
+        stamp(order, node);
+    wait_for(order, node, thread->gate);
+    wait_for_stream(order, node, node_stream(node), call->type == RECORD_COPY_SYNC);
+    if (tail)
+        wait_for(order, node, *tail);
+    if (call->event)
+        wait_for(order, node, id_map_get(&order->events, call->event));
+    if (call->type == RECORD_DEVICE_SYNC || call->type == RECORD_FREE ||
+        call->type == RECORD_MEM_FREE)
+        wait_for_device(order, node);
+    if (call->type == RECORD_COPY_SYNC)
+        set_tail(order, node_stream(node), node);
+    if (order->races) {
+        races_check(order->races, node, order->context->visitor);
+        races_host_saw(order->races, node);
+    }
+    // A query that happened to succeed tells the host something, but did not hold it back.
+    if (record_table[call->type].class != CLASS_CUDA)
+        node_replace(&thread->gate, node);
+    finish_linking(order, node);
+}
+
+static void add_call(struct order *order, struct order_thread *thread, struct node *node)
+{
+    const struct call *call = &node->call;
+    switch (call->type) {
+    case RECORD_GROUP_END:
+    case RECORD_GROUP_SIMULATE:
+        return link_group(order, thread);
+    case RECORD_GRAPH_LAUNCH:
+        thread->launch_left = call->count;
+        return;
+    case RECORD_GAP:
+        if (!node->side && order->races)
+            races_forget(order->races);
+        return order_flush(order);
+    case RECORD_EVENT_RECORD:
+    case RECORD_STREAM_WAIT:
+    case RECORD_COPY:
+    case RECORD_MEMSET:
+        if (call->launch)
+            link_group(order, thread);
+        return link_work(order, thread, node);
+    case RECORD_STREAM_SYNC:
+    case RECORD_EVENT_SYNC:
+    case RECORD_DEVICE_SYNC:
+    case RECORD_COPY_SYNC:
+    case RECORD_FREE:
+    case RECORD_MEM_FREE:
+    case RECORD_EVENT_DONE:
+    case RECORD_STREAM_DONE:
+    case RECORD_COMM_DESTROY:
+    case RECORD_COMM_FINALIZE:
+        return link_sync(order, thread, node);
+    default:
+        if (is_operation(node) && !(is_collective(call->type) && call->count == 0))
+            add_operation(order, thread, node);
+    }
+}
+
+bool order_add(struct order *order, struct node *node)
+{
+    const struct call *call = &node->call;
+    if (!order->races && order->context->visitor->race && races_are_possible(order->tape))
+        order->races = races_new();
+    struct order_thread *thread =
+        id_map_get(&order->threads, call->thread)
+            ?: id_map_ensure(&order->threads, call->thread, sizeof *thread);
+    if (!call->capture && (call->state != CALL_NOT_RUN || call->type == RECORD_GROUP_END))
+        add_call(order, thread, node);
+    if (call->launch && --thread->launch_left == 0)
+        link_group(order, thread);
+    return order->events.count <= MODEL_IDS_MAX;
+}

@@ -1,0 +1,34 @@
+// What waits for what within one process: streams, events, groups, communicators and host syncs.
+#pragma once
+
+#include "format/model/node.h"
+#include "format/model/walk.h"
+
+struct order_context {
+    struct node_pool *pool;
+    const struct visitor *visitor;
+    // Gets each node, with a reference, once all that it waits for has been linked to it.
+    void (*linked)(struct order_context *context, struct node *node);
+};
+
+// All zeros, with the first two set, is the state at the start of a tape.
+struct order {
+    struct order_context *context;
+    const struct tape_facts *tape;
+    struct id_map threads;        // of struct order_thread
+    struct id_map events, comms;  // the last node of each
+    struct id_map legacy_streams; // by device + 1
+    GPtrArray *unsynced;          // streams with work since the last device sync
+    GPtrArray *unjoined;          // blocking streams with work since the last on the legacy stream
+    GPtrArray *grouping;          // threads that have ever had a group
+    struct races *races;          // NULL if the tape can have none
+};
+
+void order_clear(struct order *order);
+
+// Takes the tape's next call. The operations of a group are linked at the group's end. False if the
+// tape has too many events.
+bool order_add(struct order *order, struct node *node);
+
+// Links the groups that are still open.
+void order_flush(struct order *order);

@@ -1,0 +1,25 @@
+// What a tape's ids stand for at the place being read, and calls made from its records.
+#pragma once
+
+#include "format/model/node.h"
+
+// All zeros, with `tape` set, is the state at the start of the tape.
+struct scope {
+    const struct tape_facts *tape;
+    struct stack_names own_stacks; // only for a tape that reuses their ids
+    struct id_map streams, allocations, custom_redops;
+    uint64_t step;
+    bool has_step;
+    const struct local_comm *last_comm;
+    struct stream_state *last_stream;
+};
+
+void scope_clear(struct scope *scope);
+
+// Takes a definition, a RETIRE or a STEP. False if the tape has too many ids.
+bool scope_update(struct scope *scope, const struct record *record);
+
+// Fills node->call and node->side. `thread_rank` is the rank that the calling thread last worked
+// for, and is brought up to date. False if the tape has too many ids.
+bool scope_describe(struct scope *scope, const struct record *record, struct node *node,
+                    const struct rank **thread_rank);

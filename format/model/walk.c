@@ -1,0 +1,306 @@
+// Plays the run again on paper: a call is done when all that it waits for is, and an operation when
+// all its partners are ready too. A tape is read only while few of its calls are not done.
+#include "format/model/walk.h"
+
+#include "format/model/cursor.h"
+#include "format/model/matcher.h"
+#include "format/model/order.h"
+
+#include <errno.h>
+
+enum { BATCH = 16, HUNGRY = BATCH / 2, TAPES_A_STEP = 1024 };
+
+struct tape {
+    struct cursor cursor;
+    struct order order;
+    size_t undone;
+    bool queued, ended;
+};
+
+struct walk {
+    struct order_context links; // first, so that its callback finds the walk
+    struct visitor visitor;
+    struct cursor_context reading;
+    struct matcher *matcher;
+    size_t tape_count;
+    struct tape *tapes;
+    GQueue hungry;
+    struct node *ready; // by `chain`
+    GArray *steps;      // of struct circle_step
+    uint64_t visit;
+};
+
+static struct tape *tape_of(struct walk *walk, const struct process *process)
+{
+    return &walk->tapes[process->index];
+}
+
+static bool feed(void *context, const struct process *process)
+{
+    struct walk *walk = context;
+    struct tape *tape = tape_of(walk, process);
+    if (!tape->queued && !tape->ended)
+        g_queue_push_tail(&walk->hungry, tape);
+    tape->queued = true;
+    return !tape->ended;
+}
+
+static void make_ready(struct walk *walk, struct node *node)
+{
+    node->ready = true;
+    node->chain = walk->ready;
+    walk->ready = node;
+}
+
+static void linked(struct order_context *context, struct node *node)
+{
+    struct walk *walk = (struct walk *)context;
+    node->linked = true;
+    tape_of(walk, node->call.process)->undone++;
+    if (!node->waits)
+        make_ready(walk, node);
+}
+
+static void finish(void *context, struct node *node)
+{
+    struct walk *walk = context;
+    if (node->done)
+        return;
+    node->done = true;
+    for (struct edge *edge = g_steal_pointer(&node->out); edge; edge = edge->next_out) {
+        edge->from = NULL;
+        if (--edge->to->waits == 0 && edge->to->linked)
+            make_ready(walk, edge->to);
+    }
+    edges_free(&walk->reading.pool, g_steal_pointer(&node->in));
+    if (--tape_of(walk, node->call.process)->undone < HUNGRY)
+        feed(walk, node->call.process);
+    node_release(node);
+}
+
+static void run_ready(struct walk *walk)
+{
+    while (walk->ready) {
+        struct node *node = walk->ready;
+        walk->ready = node->chain;
+        if (node->pending)
+            matcher_ready(walk->matcher, node);
+        else
+            finish(walk, node);
+    }
+}
+
+static int read_batch(struct walk *walk, struct tape *tape)
+{
+    int status = 1;
+    struct node *node;
+    for (int i = 0; i < BATCH && (status = cursor_next(&tape->cursor, &node)) > 0; i++) {
+        if (node->side)
+            matcher_add(walk->matcher, node);
+        if (!order_add(&tape->order, node)) {
+            walk->reading.why = "a tape uses more than 1,048,576 events";
+            return -E2BIG;
+        }
+        if (walk->visitor.call)
+            walk->visitor.call(walk->visitor.context, &node->call);
+        node_release(node);
+    }
+    if (status == 0) {
+        tape->ended = true;
+        order_flush(&tape->order);
+    }
+    run_ready(walk);
+    tape->queued = false;
+    if (tape->undone < HUNGRY)
+        feed(walk, &tape->order.tape->process);
+    return status;
+}
+
+// Circles
+
+// Whether NCCL can finish this call by leaving its data in a buffer.
+static bool may_be_buffered(const struct call *call)
+{
+    bool is_root = call->root == call->member->position;
+    if (call->state != CALL_FINISHED && call->state != CALL_UNKNOWN)
+        return false;
+    if (call->type == RECORD_BROADCAST || call->type == RECORD_SCATTER)
+        return is_root || call->state == CALL_FINISHED;
+    if (call->type == RECORD_REDUCE || call->type == RECORD_GATHER)
+        return !is_root;
+    return call->type == RECORD_SEND || (call->type == RECORD_RECV && call->count == 0);
+}
+
+static void break_circle(struct walk *walk, size_t first)
+{
+    struct circle circle = {
+        .count = walk->steps->len - first,
+        .steps = &g_array_index(walk->steps, struct circle_step, first),
+    };
+    const struct call *loosened = circle.steps[0].waiter;
+    for (size_t i = 0; i < circle.count; i++) {
+        const struct call *call = circle.steps[i].waiter;
+        if (may_be_buffered(call) &&
+            (!circle.buffered || call_segment_bytes(call) < call_segment_bytes(circle.buffered)))
+            loosened = circle.buffered = call;
+    }
+    if (walk->visitor.circle)
+        walk->visitor.circle(walk->visitor.context, &circle);
+    finish(walk, node_of(loosened));
+}
+
+// Goes back from a node that is not ready to the operation that holds it up, or to one that is not
+// linked yet.
+static struct node *find_holdup(struct node *node, const struct call **via)
+{
+    while (node->linked && !node->ready) {
+        const struct edge *edge = node->in;
+        while (!edge->from)
+            edge = edge->next_in;
+        node = edge->from;
+        if (node->call.type == RECORD_STREAM_WAIT ||
+            (node->call.type && record_table[node->call.type].class == CLASS_SYNC))
+            *via = *via ?: &node->call;
+    }
+    return node;
+}
+
+// With no tape hungry, follows the waits from the newest match to a tape that must be read further,
+// or round a circle. Starting from the oldest would read far ahead for a receive posted early.
+static void get_unstuck(struct walk *walk, struct pending *pending)
+{
+    g_array_set_size(walk->steps, 0);
+    walk->visit++;
+    for (const struct call *waiter = NULL;;) {
+        pending = matcher_first_in_lane(pending);
+        if (pending->missing) {
+            if (!matcher_each_laggard(walk->matcher, pending, feed, walk))
+                matcher_give_up(walk->matcher, pending);
+            return;
+        }
+        if (pending->visit == walk->visit) {
+            g_array_index(walk->steps, struct circle_step, pending->step).waiter = waiter;
+            return break_circle(walk, pending->step);
+        }
+        pending->visit = walk->visit;
+        pending->step = walk->steps->len;
+        struct node *late = pending->calls;
+        while (late->ready)
+            late = late->next;
+        struct circle_step step = {waiter, late->call.rank, &late->call, NULL};
+        struct node *holdup = find_holdup(late, &step.via);
+        if (!holdup->linked) {
+            feed(walk, holdup->call.process);
+            return;
+        }
+        g_array_append_val(walk->steps, step);
+        waiter = &holdup->call;
+        pending = holdup->pending;
+    }
+}
+
+int walk_step(struct walk *walk)
+{
+    for (int i = 0; i < TAPES_A_STEP; i++) {
+        struct tape *tape = g_queue_pop_head(&walk->hungry);
+        struct pending *newest = matcher_newest(walk->matcher);
+        if (tape) {
+            int status = read_batch(walk, tape);
+            if (status < 0)
+                return status;
+        } else if (newest) {
+            get_unstuck(walk, newest);
+            run_ready(walk);
+        } else {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+struct walk *walk_open(const struct run *run, const struct visitor *visitor)
+{
+    struct walk *walk = g_new0(struct walk, 1);
+    walk->visitor = *visitor;
+    cursor_context_init(&walk->reading, run->trace, &walk->visitor);
+    walk->links = (struct order_context){&walk->reading.pool, &walk->visitor, linked};
+    walk->matcher = matcher_new(run, &walk->visitor, finish, walk);
+    walk->steps = g_array_new(false, false, sizeof(struct circle_step));
+    walk->tape_count = run->process_count;
+    walk->tapes = g_new0(struct tape, run->process_count);
+    for (size_t i = 0; i < run->process_count; i++) {
+        cursor_init(&walk->tapes[i].cursor, &walk->reading, run->processes[i]);
+        walk->tapes[i].order.context = &walk->links;
+        walk->tapes[i].order.tape = facts_of(run->processes[i]);
+        feed(walk, run->processes[i]);
+    }
+    return walk;
+}
+
+void walk_close(struct walk *walk)
+{
+    if (!walk)
+        return;
+    for (size_t i = 0; i < walk->tape_count; i++) {
+        order_clear(&walk->tapes[i].order);
+        cursor_clear(&walk->tapes[i].cursor);
+    }
+    g_free(walk->tapes);
+    g_queue_clear(&walk->hungry);
+    g_array_unref(walk->steps);
+    matcher_free(walk->matcher);
+    cursor_context_clear(&walk->reading);
+    g_free(walk);
+}
+
+const char *walk_error(const struct walk *walk)
+{
+    return walk->reading.why;
+}
+
+uint64_t walk_bytes_read(const struct walk *walk)
+{
+    return walk->reading.bytes_read;
+}
+
+int walk_to_end(struct walk *walk, const struct run *run, model_progress *progress,
+                const char **why)
+{
+    int status;
+    while ((status = walk_step(walk)) > 0)
+        if (progress)
+            progress(walk_bytes_read(walk), run->bytes);
+    if (status < 0)
+        *why = walk_error(walk);
+    return status;
+}
+
+int walk_run(const struct run *run, const struct visitor *visitor, model_progress *progress,
+             const char **why)
+{
+    struct walk *walk = walk_open(run, visitor);
+    int status = walk_to_end(walk, run, progress, why);
+    walk_close(walk);
+    return status;
+}
+
+int walk_process(const struct run *run, const struct process *process,
+                 const struct visitor *visitor, const char **why)
+{
+    struct cursor_context context;
+    struct cursor cursor;
+    cursor_context_init(&context, run->trace, visitor);
+    cursor_init(&cursor, &context, process);
+    int status;
+    struct node *node;
+    while ((status = cursor_next(&cursor, &node)) > 0) {
+        if (visitor->call)
+            visitor->call(visitor->context, &node->call);
+        node_release(node);
+    }
+    if (status < 0)
+        *why = context.why;
+    cursor_clear(&cursor);
+    cursor_context_clear(&context);
+    return status;
+}

@@ -1,0 +1,60 @@
+// The calls of one tape whose outcome is still to be read, and the records that tell it.
+#pragma once
+
+#include "format/model/node.h"
+
+struct thread_state {
+    const struct rank *rank;
+    struct node *open;    // entered and not left
+    struct node *grouped; // the calls of its open group, latest first, by `sibling`
+    bool in_group;
+};
+
+// All zeros, with `tape` set, is empty.
+struct window {
+    const struct tape_facts *tape;
+    bool deep; // checksums come again after FINISHED
+    struct node *head, *tail;
+    size_t length;
+    GPtrArray *parked; // taken out of the queue, but still followed
+
+    struct node **operations; // a hash table by `chain`
+    size_t operation_mask;
+    struct id_map threads;
+    struct node *launch; // the latest graph launch
+
+    uint64_t position, now;
+    uint32_t heartbeats;
+    uint64_t synced_before; // as finished_before, for all streams of a process with one device
+    bool after_abort;
+};
+
+void window_clear(struct window *window);
+
+// NULL if the tape has too many threads.
+struct thread_state *window_thread(struct window *window, uint64_t id);
+
+// Appends a described call, taking its reference.
+void window_add(struct window *window, struct node *node, struct thread_state *thread);
+
+// Takes a LEAVE, PROGRESS, HEARTBEAT, SCALAR or GAP.
+void window_notice(struct window *window, const struct record *record);
+
+struct node *window_find(const struct window *window, uint64_t operation);
+
+// Whether more of the tape could still change the first call.
+static inline bool window_head_is_open(const struct window *window)
+{
+    const struct node *node = window->head;
+    return node->awaits_leave || node->awaits_group ||
+           (node->awaits_progress && (!node->patience || window->heartbeats < node->patience));
+}
+
+// Removes the first call, with its state as far as it is known, and passes on its reference.
+struct node *window_take(struct window *window);
+
+// Moves the first call to `parked`.
+void window_park(struct window *window);
+
+// Sets the state of a call from what has been read.
+void window_settle(const struct window *window, struct node *node);
