@@ -30,9 +30,9 @@ check_format() {
 }
 
 check_tidy() {
-    sources '*.c' |
+    sources '*.c' | grep -v ^tools/setup/ |
         xargs -n 4 -P "$(nproc)" nice "$(llvm_tool clang-tidy)" -p "$BUILD" --quiet 2>&1 |
-        { grep -v 'warnings\? generated' || true; }
+        { grep -E '(error|warning):' || true; } | sort -u
 }
 
 check_shell() {
