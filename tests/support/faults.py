@@ -1,6 +1,6 @@
 """The faults of tests/jobs/cases, each with the verdict it must get."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pytest
@@ -50,7 +50,7 @@ class Fault:
 
 
 def variation(*arguments: Any, **options: Any) -> Fault:
-    return Fault(*arguments, gpu=False, **options)
+    return replace(Fault(*arguments, **options), gpu=False)
 
 
 LARGE = "count=8388608"

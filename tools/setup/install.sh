@@ -91,6 +91,8 @@ install_checkers() {
     install_debian "${CHECK_PACKAGES[@]}"
     try_debian "clang-format-$LLVM_RELEASE" "clang-tidy-$LLVM_RELEASE" ||
         install_debian clang-format clang-tidy
+    # The sanitizers' headers, for clang-tidy. Older systems have them in its own package.
+    try_debian "libclang-rt-$LLVM_RELEASE-dev" || try_debian libclang-rt-dev || true
     install_wheels "$BUILD/python" "${PYTHON_CHECKERS[@]}"
     export PYTHONPATH=$BUILD/python${PYTHONPATH:+:$PYTHONPATH}
     export PATH=$BUILD/python/bin:$PATH
