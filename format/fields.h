@@ -121,7 +121,9 @@ enum display {
     X(67, FUNCTION,        "function",        BYTES,    TEXT) \
     X(68, BUILD_ID,        "build_id",        BYTES,    BLOB) \
     /* In a replay: the OPERATION of the recording that this call repeats. */ \
-    X(69, ORIGINAL,        "original",        DELTA,    NUMBER)
+    X(69, ORIGINAL,        "original",        DELTA,    NUMBER) \
+    /* In a replay: the job-wide number of the recorded rank that a COMM is made for. */ \
+    X(70, JOB_RANK,        "job_rank",        PLAIN,    NUMBER)
 // clang-format on
 
 enum field {

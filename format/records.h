@@ -45,7 +45,7 @@ enum record_class {
     X(5,  STACK,             "Stack",             DEFINITION, F(ID) | F(LIST)) \
     /* Comes before the call that makes it, and again when RANK and NRANKS become known. Ids are \
        never reused. LIST: the ranks a shrink leaves out. PATH: the NCCL library. */ \
-    X(6,  COMM,              "Comm",              DEFINITION, F(ID) | F(TYPE) | F(LINEAGE) | F(ALIAS) | F(RANK) | F(NRANKS) | F(DEVICE) | F(PARENT) | F(COLOR) | F(KEY) | F(LIST) | F(FLAGS) | F(CONFIG) | F(NAME) | F(VERSION) | F(PATH) | F(STACK)) \
+    X(6,  COMM,              "Comm",              DEFINITION, F(ID) | F(TYPE) | F(LINEAGE) | F(ALIAS) | F(RANK) | F(NRANKS) | F(DEVICE) | F(PARENT) | F(COLOR) | F(KEY) | F(LIST) | F(FLAGS) | F(CONFIG) | F(NAME) | F(VERSION) | F(PATH) | F(STACK) | F(JOB_RANK)) \
     /* Ids are never reused. */ \
     X(7,  STREAM,            "Stream",            DEFINITION, F(ID) | F(DEVICE) | F(STREAM_KIND) | F(PRIORITY)) \
     /* Ids are reused freely: look one up when the record that names it is read. */ \

@@ -10,11 +10,21 @@ struct participant {
     size_t comm_count;
 };
 
+// Stated only by a replay; else -1.
+static int64_t job_rank(const struct local_comm *local)
+{
+    uint64_t number =
+        local ? record_get(local->definition, FIELD_JOB_RANK, UINT64_MAX) : UINT64_MAX;
+    return number < MODEL_RANKS_MAX ? (int64_t)number : -1;
+}
+
 // Several ranks of a process may share a GPU. The thread tells them apart while their first
 // communicator lives; thread numbers are reused after that, which leaves the position.
 static int affinity(const struct participant *participant, const struct local_comm *local)
 {
     const struct local_comm *first = participant->first;
+    if (job_rank(first) >= 0 && job_rank(local) >= 0)
+        return job_rank(first) == job_rank(local);
     if (first->device != local->device && first->device >= 0 && local->device >= 0)
         return 0;
     bool same_thread = first->thread == local->thread && local->defined_at < first->retired_at &&
@@ -132,6 +142,9 @@ static int64_t number_ranks(struct run_plan *plan, GHashTable *taken)
     int64_t size = launcher_size(plan);
     const struct comm_plan *largest = largest_comm(plan);
     bool in_order = true;
+    for (guint i = 0; i < plan->ranks->len; i++)
+        give_number(taken, plan->ranks->pdata[i],
+                    job_rank(((struct participant *)plan->ranks->pdata[i])->first));
     for (guint i = 0; size && i < plan->ranks->len; i++) {
         struct rank *rank = plan->ranks->pdata[i];
         give_number(taken, rank, launcher_rank(rank->process));

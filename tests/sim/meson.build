@@ -22,6 +22,7 @@ sim_cuda = shared_library(
     'cuda/virtual.c',
     'kernels/basic.c',
     'kernels/checksum.c',
+    'kernels/replay.c',
   ),
   include_directories: root_include,
   dependencies: [sim_dependencies, format, xxhash],

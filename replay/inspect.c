@@ -1,0 +1,127 @@
+#include "replay/inspect.h"
+
+#include "replay/plan/layout.h"
+#include "replay/run/libraries.h"
+
+#include <jansson.h>
+
+static int answer(json_t *object)
+{
+    json_dumpf(object, stdout, JSON_COMPACT);
+    putchar('\n');
+    int status = json_object_get(object, "error") ? 2 : 0;
+    json_decref(object);
+    return status;
+}
+
+static int refuse(char *message)
+{
+    g_autofree char *valid = g_utf8_make_valid(message, -1);
+    g_free(message);
+    return answer(json_pack("{ss}", "error", valid));
+}
+
+int inspect_nccl(const char *library)
+{
+    char *trouble = nccl_load(library);
+    if (trouble)
+        return refuse(trouble);
+    return answer(json_pack("{so? si}", "path", json_string(nccl.path), "version", nccl.version));
+}
+
+// Making a context takes a while, so the first GPU's free memory stands for all of its model.
+static CUresult describe_gpu(int ordinal, json_t *gpus)
+{
+    CUdevice device;
+    char name[256];
+    CUresult result;
+    if ((result = cuda.device_get(&device, ordinal)) ||
+        (result = cuda.device_name(name, sizeof name, device)))
+        return result;
+    json_t *first = json_array_get(gpus, 0);
+    if (first && g_strcmp0(name, json_string_value(json_object_get(first, "name"))) == 0)
+        return json_array_append(gpus, first) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    CUcontext context;
+    size_t available, total;
+    if ((result = cuda.context_retain(&context, device)) || (result = cuda.context_set(context)) ||
+        (result = cuda.memory_info(&available, &total)))
+        return result;
+    json_array_append_new(gpus, json_pack("{ss sI}", "name", name, "free", (json_int_t)available));
+    return CUDA_SUCCESS;
+}
+
+int inspect_gpus(void)
+{
+    char *trouble = cuda_load();
+    if (trouble)
+        return refuse(trouble);
+    int count = 0, version = 0;
+    cuda.device_count(&count);
+    cuda.version(&version);
+    json_auto_t *gpus = json_array();
+    for (int i = 0; i < count; i++) {
+        CUresult result = describe_gpu(i, gpus);
+        if (result)
+            return refuse(g_strdup_printf("cannot use GPU %d: %s", i, cuda_error_name(result)));
+    }
+    CUdevice first = 0;
+    CUuuid uuid = {0};
+    cuda.device_get(&first, 0);
+    cuda.device_uuid(&uuid, first);
+    g_autofree char *identity = g_base64_encode((const guchar *)uuid.bytes, sizeof uuid.bytes);
+    return answer(json_pack("{si sO ss}", "cuda", version, "gpus", gpus, "first", identity));
+}
+
+static json_t *describe_tape(const char *path, const struct layout *layout)
+{
+    json_t *devices = json_array();
+    for (guint i = 0; i < layout->devices->len; i++) {
+        const struct device_layout *device = layout->devices->pdata[i];
+        if (device)
+            json_array_append_new(devices, json_pack("{si sI si}", "gpu", device->gpu, "bytes",
+                                                     (json_int_t)device->bytes, "streams",
+                                                     (int)device->streams));
+    }
+    g_autofree char *name = g_path_get_basename(path);
+    return json_pack("{ss sI so}", "name", name, "operations", (json_int_t)layout->operations,
+                     "devices", devices);
+}
+
+static json_t *describe_assumptions(unsigned assumptions)
+{
+    json_t *phrases = json_array();
+#define X(NAME, phrase)                     \
+    if (assumptions & 1U << ASSUMED_##NAME) \
+        json_array_append_new(phrases, json_string(phrase));
+    ASSUMPTION_TABLE(X)
+#undef X
+    return phrases;
+}
+
+int inspect_script(const char *path, enum data_mode data)
+{
+    struct trace *script;
+    int error = trace_open(path, &script);
+    if (error)
+        return refuse(g_strdup(g_strerror(-error)));
+    json_auto_t *tapes = json_array();
+    struct layout all = {0}, *layout;
+    const char *why = NULL;
+    for (size_t i = 0; i < trace_tape_count(script); i++) {
+        if (layout_measure(script, i, data, &layout, &why))
+            break;
+        json_array_append_new(tapes, describe_tape(trace_tape_path(script, i), layout));
+        all.assumptions |= layout->assumptions;
+        if (layout->nccl_needed > all.nccl_needed) {
+            all.nccl_needed = layout->nccl_needed;
+            all.needed_for = layout->needed_for;
+        }
+        layout_free(layout);
+    }
+    trace_close(script);
+    if (why)
+        return refuse(g_strdup(why));
+    return answer(json_pack("{sO so si ss?}", "tapes", tapes, "assumed",
+                            describe_assumptions(all.assumptions), "nccl", (int)all.nccl_needed,
+                            "needed_for", all.needed_for));
+}

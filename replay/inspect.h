@@ -1,0 +1,15 @@
+// What the tool needs to know before it starts workers, as one JSON object on stdout. Each returns
+// the exit status. An object with "error" says why there is no answer.
+#pragma once
+
+#include "replay/protocol.h"
+
+// "path" and "version".
+int inspect_nccl(const char *library);
+
+// "cuda" and "gpus", each with "name" and "free" bytes; "first" tells the first from all others.
+int inspect_gpus(void);
+
+// "tapes", each with "name", "operations" and "devices" (their "gpu", "bytes" and "streams");
+// "assumed", a list of phrases; and the "nccl" version that it is "needed_for".
+int inspect_script(const char *script, enum data_mode data);

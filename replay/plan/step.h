@@ -1,0 +1,133 @@
+// One thing for a replay to do, with every argument known and checked.
+#pragma once
+
+#include "format/operation.h"
+
+#include <glib.h>
+
+// Something that calls make and use. It lasts as long as its plan.
+struct object {
+    uint32_t number; // from 0, among the objects of its kind in one plan
+    void *handle;    // for whoever carries out the steps
+};
+
+struct plan_device {
+    struct object object;
+    int32_t recorded;
+    int32_t gpu;
+};
+
+struct plan_comm {
+    struct object object;
+    struct plan_device *device;
+    uint64_t lineage;
+    int32_t rank, nranks;
+    int32_t job_rank; // or -1
+    int32_t color, key;
+    char *config;     // as in a CONFIG field, or NULL
+    GArray *excluded; // of int: the ranks that a shrink leaves out
+    bool stuck;       // see FACT_SCRIPT_STUCK_PREFIX
+    bool frozen;      // see FACT_SCRIPT_FROZEN_PREFIX
+};
+
+struct plan_stream {
+    struct object object;
+    struct plan_device *device;
+    enum stream_kind kind;
+    int32_t priority;
+};
+
+struct plan_event {
+    struct object object;
+    struct plan_device *device; // where it was last recorded, or NULL
+};
+
+// Memory from ncclMemAlloc.
+struct plan_block {
+    struct object object;
+    struct plan_device *device;
+    uint64_t address, size;
+};
+
+struct plan_buffer {
+    enum {
+        PLACE_NULL,    // a null pointer, or one that the call does not use
+        PLACE_ARENA,   // `address` is a recorded or made-up one, for the layout to place
+        PLACE_BLOCK,   // `address` is an offset in `block`
+        PLACE_OVERRUN, // `address` is an offset in an allocation of `room` bytes, which is too
+                       // small
+        PLACE_NOWHERE, // there was no memory at the recorded address
+    } place;
+    bool pinned;
+    uint64_t address, size, room;
+    struct plan_block *block;
+};
+
+// Types are those of records, with the same meaning. RETIRE stands for the end of a stream.
+struct step {
+    enum record_type type;
+    uint32_t thread;
+    uint64_t time;      // microseconds on the recording's clock, or 0
+    uint64_t stack;     // or 0
+    uint64_t operation; // or 0
+    bool made_up;       // the tape has no such call: it helps to rebuild a graph
+    bool grouped;
+    bool captured;
+
+    struct plan_device *device; // NULL if any will do
+    struct plan_comm *comm, *parent;
+    struct plan_stream *stream;
+    struct plan_event *event;
+    struct plan_block *block;
+    struct object *graph, *exec, *custom, *registration;
+
+    struct plan_buffer send, recv;
+    uint64_t count, offset;
+    int32_t datatype, redop, root, peer, signal, context, color, key, flags, result;
+    bool scalar_on_device;
+    uint64_t scalar;
+    // Owned by the step: the record, where it has bytes that the members above do not hold.
+    struct record *record;
+};
+
+// Labels for switches over record types, which have no default: a type that is forgotten breaks
+// the build. Use as `case OPERATION_TYPES:`.
+// clang-format off
+#define OPERATION_TYPES \
+    RECORD_ALL_REDUCE: case RECORD_REDUCE: case RECORD_REDUCE_SCATTER: case RECORD_BROADCAST: \
+    case RECORD_ALL_GATHER: case RECORD_ALL_TO_ALL: case RECORD_GATHER: case RECORD_SCATTER: \
+    case RECORD_SEND: case RECORD_RECV: case RECORD_PUT_SIGNAL: case RECORD_SIGNAL: \
+    case RECORD_WAIT_SIGNAL
+#define COMM_CREATION_TYPES \
+    RECORD_COMM_INIT_RANK: case RECORD_COMM_INIT_ALL: case RECORD_COMM_SPLIT: \
+    case RECORD_COMM_SHRINK: case RECORD_COMM_GROW
+// The kernels that would use a DevCommCreate are not on the tape.
+#define TYPES_WITHOUT_STEPS \
+    RECORD_GPU: case RECORD_THREAD: case RECORD_COMM: case RECORD_STREAM: case RECORD_ALLOCATION: \
+    case RECORD_CUSTOM_REDOP: case RECORD_REGISTRATION: case RECORD_PROGRESS: \
+    case RECORD_HEARTBEAT: case RECORD_GAP: case RECORD_CHOICE: case RECORD_PAYLOAD: \
+    case RECORD_WRONG_ELEMENTS: case RECORD_SCALAR: case RECORD_ATTACHMENT: \
+    case RECORD_DEV_COMM_CREATE: case RECORD_LIMIT
+// clang-format on
+
+static inline bool step_is_operation(const struct step *step)
+{
+    return record_table[step->type].class == CLASS_OPERATION;
+}
+
+// Whether the call can block the host, and so is followed by a LEAVE.
+static inline bool step_can_block(const struct step *step)
+{
+    enum record_class class = record_table[step->type].class;
+    return class == CLASS_OPERATION || class == CLASS_NCCL || class == CLASS_SYNC;
+}
+
+static inline bool step_makes_comm(const struct step *step)
+{
+    return step->type >= RECORD_COMM_INIT_RANK && step->type <= RECORD_COMM_GROW;
+}
+
+static inline bool buffer_is_sound(const struct plan_buffer *buffer)
+{
+    return buffer->place == PLACE_ARENA || buffer->place == PLACE_BLOCK;
+}

@@ -1,0 +1,70 @@
+// What `nccltape replay` and nccltape-replay say to each other.
+//
+// The tool writes a *script*: an ordinary trace, cut so that its calls match, in which every
+// communicator has a rank, a size and a call that makes it, and each graph launch is followed at
+// once by its records. A worker plays one or more of its tapes. Workers and the tool meet in a
+// control folder, which for several nodes lies on a shared file system.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+// Facts of a script's tape.
+#define FACT_SCRIPT_PREFIX "script."
+// Followed by a recorded device; the value is the ordinal of the GPU that stands for it.
+#define FACT_SCRIPT_GPU_PREFIX "script.gpu."
+// Followed by the id of a communicator that graphs use. A graph's arguments are frozen, so such a
+// communicator's data cannot depend on an operation's place in its sequence.
+#define FACT_SCRIPT_FROZEN_PREFIX "script.frozen."
+// Followed by the id of a communicator whose making never ended in the recording.
+#define FACT_SCRIPT_STUCK_PREFIX "script.stuck."
+// Followed by the name of a fact for the replay's own tape.
+#define FACT_SCRIPT_FORWARD_PREFIX "script.fact."
+
+// X(NAME, name)
+#define DATA_MODE_TABLE(X) \
+    X(EXACT, "exact") X(RANDOM, "random") X(PAYLOAD, "payload") X(NONE, "none")
+
+enum data_mode {
+#define X(NAME, name) DATA_##NAME,
+    DATA_MODE_TABLE(X)
+#undef X
+        DATA_MODE_LIMIT
+};
+
+static inline const char *data_mode_name(enum data_mode mode)
+{
+#define X(NAME, name) name,
+    static const char *const names[] = {DATA_MODE_TABLE(X)};
+#undef X
+    return names[mode];
+}
+
+// DATA_MODE_LIMIT if there is none of that name.
+static inline enum data_mode data_mode_named(const char *name)
+{
+    enum data_mode mode = 0;
+    while (mode < DATA_MODE_LIMIT && strcmp(name, data_mode_name(mode)) != 0)
+        mode++;
+    return mode;
+}
+
+// A wait this long is one that `diagnose` accepts as a hang: 2 s, and a heartbeat to show it.
+enum { EVIDENT_WAIT_MICROSECONDS = 3200000 };
+
+enum worker_state {
+    WORKER_STARTING, // loading libraries and allocating
+    WORKER_PLAYING,
+    WORKER_ENDED,   // all its calls have returned and its streams are idle; SIGTERM makes it exit
+    WORKER_TROUBLE, // it could not do the job
+    WORKER_DIED,    // written by the tool
+};
+
+// The file "<worker>.status" in the control folder.
+struct worker_status {
+    uint32_t state;
+    uint32_t joining;  // threads inside a call that makes a communicator, and is expected to end
+    uint64_t progress; // grows while the host or the GPU gets on
+    uint32_t failed;   // a call failed that had not failed in the recording
+    char message[236]; // about the trouble, the failure or the death
+};

@@ -1,0 +1,182 @@
+// Operations and groups. Inputs are filled just before NCCL puts work on the streams, and outputs
+// are checked just after.
+#include "replay/plan/config.h"
+#include "replay/run/pacer.h"
+#include "replay/run/player.h"
+
+struct arguments {
+    const void *send;
+    void *recv, *comm;
+    CUstream stream;
+    int redop;
+    const struct call_config *config; // or NULL
+};
+
+static int wait_signal(const struct step *step, const struct arguments *a)
+{
+    g_autoptr(GArray) waits = record_numbers(step->record);
+    return nccl.WaitSignal((int)waits->len / 4, (int *)waits->data, a->comm, a->stream);
+}
+
+#define CALL_COLLECTIVE(name, ...)                                                           \
+    (a->config && nccl.name##Config                                                          \
+         ? nccl.name##Config(a->send, a->recv, step->count, __VA_ARGS__, a->comm, a->stream, \
+                             a->config)                                                      \
+         : nccl.name(a->send, a->recv, step->count, __VA_ARGS__, a->comm, a->stream))
+
+static int call(const struct step *step, const struct arguments *a)
+{
+    int type = step->datatype;
+    switch ((int)step->type) {
+    case RECORD_ALL_REDUCE:
+        return CALL_COLLECTIVE(AllReduce, type, a->redop);
+    case RECORD_REDUCE:
+        return CALL_COLLECTIVE(Reduce, type, a->redop, step->root);
+    case RECORD_REDUCE_SCATTER:
+        return CALL_COLLECTIVE(ReduceScatter, type, a->redop);
+    case RECORD_BROADCAST:
+        return CALL_COLLECTIVE(Broadcast, type, step->root);
+    case RECORD_ALL_GATHER:
+        return CALL_COLLECTIVE(AllGather, type);
+    case RECORD_ALL_TO_ALL:
+        return CALL_COLLECTIVE(AlltoAll, type);
+    case RECORD_GATHER:
+        return CALL_COLLECTIVE(Gather, type, step->root);
+    case RECORD_SCATTER:
+        return CALL_COLLECTIVE(Scatter, type, step->root);
+    case RECORD_SEND:
+        return nccl.Send(a->send, step->count, type, step->peer, a->comm, a->stream);
+    case RECORD_RECV:
+        return nccl.Recv(a->recv, step->count, type, step->peer, a->comm, a->stream);
+    case RECORD_PUT_SIGNAL:
+        return nccl.PutSignal(a->send, step->count, type, step->peer,
+                              step->registration ? step->registration->handle : NULL, step->offset,
+                              step->signal, step->context, step->flags, a->comm, a->stream);
+    case RECORD_SIGNAL:
+        return nccl.Signal(step->peer, step->signal, step->context, step->flags, a->comm,
+                           a->stream);
+    case RECORD_WAIT_SIGNAL:
+        return wait_signal(step, a);
+    }
+    return NCCL_INVALID_USAGE;
+}
+
+static void prepare(struct actor *actor, struct issued *issued)
+{
+    struct player *player = actor->player;
+    const struct step *step = &issued->step;
+    struct live_stream *stream = step->stream->object.handle;
+    uint64_t gap;
+    if (player->pacer && !step->captured &&
+        pacer_gpu_gap(player->pacer, step, &stream->last_reached, &gap)) {
+        actor_sit(actor, stream->seat);
+        if (!stream->clock_word)
+            stream->clock_word = gpu_new_word(stream->seat->gpu);
+        actor_expect(actor, gpu_pace(stream->seat->gpu, stream->handle, stream->clock_word, gap),
+                     "keeping a gap");
+    }
+    if (player->worker->options.data != DATA_NONE)
+        data_fill(actor, issued);
+}
+
+// After the call or group whose operations are actor->issued, from `first` on.
+static void finish(struct actor *actor, guint first, int result)
+{
+    struct issued *issued = &g_array_index(actor->issued, struct issued, first);
+    guint count = actor->issued->len - first;
+    if (result == NCCL_SUCCESS)
+        data_check(actor, issued, count);
+    else if (result == NCCL_IN_PROGRESS)
+        g_array_append_vals(actor->player->deferred, issued, count);
+    else
+        for (guint i = 0; i < count; i++)
+            data_take_back(&issued[i]);
+    g_array_set_size(actor->issued, first);
+}
+
+void operations_catch_up(struct actor *actor)
+{
+    struct player *player = actor->player;
+    g_autoptr(GArray) deferred = player->deferred;
+    player->deferred = g_array_new(false, false, sizeof(struct issued));
+    bool sound = true;
+    for (guint i = 0; i < deferred->len; i++)
+        sound &= comm_settle(actor,
+                             g_array_index(deferred, struct issued, i).step.comm->object.handle) ==
+                 NCCL_SUCCESS;
+    if (sound)
+        data_check(actor, (struct issued *)deferred->data, deferred->len);
+}
+
+static struct arguments gather_arguments(struct actor *actor, const struct step *step,
+                                         struct issued *issued)
+{
+    const struct layout *layout = actor->player->layout;
+    issued->pattern.input = location_address(layout_locate(layout, step, &step->send));
+    issued->pattern.output = location_address(layout_locate(layout, step, &step->recv));
+    return (struct arguments){
+        .send = (const void *)issued->pattern.input,
+        .recv = (void *)issued->pattern.output,
+        .comm = comm_use(actor, step->comm),
+        .stream = stream_use(actor, step)->handle,
+        .redop = step->custom ? GPOINTER_TO_INT(step->custom->handle) : step->redop,
+    };
+}
+
+int perform_operation(struct actor *actor, const struct step *step)
+{
+    guint index = actor->issued->len;
+    g_array_set_size(actor->issued, index + 1);
+    struct issued *issued = &g_array_index(actor->issued, struct issued, index);
+    *issued = (struct issued){.step = *step};
+    issued->step.record = NULL;
+    struct arguments arguments = gather_arguments(actor, step, issued);
+    struct call_config config;
+    if (step->record && record_has(step->record, FIELD_CONFIG)) {
+        call_config_fill(&config, record_bytes(step->record, FIELD_CONFIG));
+        arguments.config = &config;
+    }
+
+    // NCCL runs a collective of one rank at once, even inside a group.
+    bool at_once = !actor->in_group || (step->comm->nranks == 1 && is_collective(step->type));
+    if (at_once)
+        prepare(actor, issued);
+    int result = BLOCKING(actor, call(step, &arguments));
+    struct live_graph *graph = step->captured ? step->graph->handle : NULL;
+    issued->number = graph ? ++graph->operations : annotate(ANNOTATE_LAST_OPERATION, NULL);
+    comms_note_result(actor, result);
+    if (at_once)
+        finish(actor, index, actor->in_group && result == NCCL_IN_PROGRESS ? NCCL_SUCCESS : result);
+    return result;
+}
+
+static int simulate_group(void)
+{
+    enum { SIMULATION_MAGIC = 0x74685283 };
+    struct simulation simulation = {sizeof simulation, SIMULATION_MAGIC, nccl.version, -1};
+    return nccl.GroupSimulateEnd(&simulation);
+}
+
+int perform_group_call(struct actor *actor, const struct step *step)
+{
+    actor->in_group = step->type == RECORD_GROUP_START;
+    if (actor->in_group)
+        return nccl.GroupStart();
+    bool runs = step->type == RECORD_GROUP_END;
+    for (guint i = 0; runs && i < actor->issued->len; i++) {
+        struct issued *issued = &g_array_index(actor->issued, struct issued, i);
+        actor_sit(actor, seat_of(actor->player, issued->step.device));
+        stream_use(actor, &issued->step);
+        prepare(actor, issued);
+    }
+    struct worker *worker = actor->player->worker;
+    bool joins = actor->group_joins;
+    actor->group_joins = false;
+    worker->joining += joins;
+    int result = BLOCKING(actor, runs ? nccl.GroupEnd() : simulate_group());
+    worker->joining -= joins;
+    comms_note_result(actor, result);
+    if (actor->issued->len)
+        finish(actor, 0, runs ? result : NCCL_INVALID_USAGE);
+    return result;
+}

@@ -1,0 +1,172 @@
+// Plays one tape. Each recorded thread gets a thread, an *actor*, and actors take turns in the
+// tape's order: a call starts once every call that had returned before it has returned again.
+// Calls that overlapped in the recording overlap here too.
+#pragma once
+
+#include "replay/plan/layout.h"
+#include "replay/run/gpu.h"
+#include "replay/run/worker.h"
+
+// A recorded device as it is played: the handle of a plan_device.
+struct seat {
+    struct gpu *gpu;
+    // Other seats use the same context, so nothing may wait for the whole of it.
+    bool shared;
+    GPtrArray *streams; // of struct live_stream
+    struct live_stream *legacy;
+};
+
+// The handle of a plan_stream.
+struct live_stream {
+    CUstream handle;
+    struct seat *seat;
+    enum stream_kind kind;
+    bool retired;
+    // Where the legacy stream's order is made by hand.
+    CUevent marker;
+    uint64_t uses, uses_legacy_awaited, legacy_uses_awaited;
+    // With recorded gaps.
+    CUdeviceptr clock_word;
+    uint64_t last_reached;
+};
+
+// The handle of a plan_comm.
+struct live_comm {
+    void *handle; // NCCL may write it late, from another thread
+    bool nonblocking, pending;
+    bool joining;            // what is pending is its making
+    struct live_comm *maker; // the parent, while a split or shrink is pending
+    uint64_t collectives;
+    GHashTable *messages; // how many were sent to, and received from, each peer
+};
+
+// The handle of a graph and of an exec.
+struct live_graph {
+    void *handle;
+    CUdeviceptr launch_word; // 0 if it holds no checks
+    uint64_t operations;
+};
+
+// An operation between its call and the moment its work is on its stream.
+struct issued {
+    struct step step;
+    uint64_t number; // on the replay's tape, or in a graph its place after the launch
+    struct pattern pattern;
+    bool counted, checked;
+};
+
+struct actor {
+    struct player *player;
+    GThread *thread;
+    GCond turn;
+    struct gpu *current;
+    // Of its latest call that can block, until the recording's own result is known.
+    int result;
+    enum record_type called;
+    bool in_group;
+    bool group_joins;   // the open group makes a communicator
+    GArray *issued;     // of struct issued, in the open group or the current call
+    GPtrArray *touched; // the live_comms that the open group or the current call uses
+};
+
+struct player {
+    struct worker *worker;
+    struct trace *script;
+    struct plan *plan;
+    struct layout *layout;
+    struct payloads *payloads; // or NULL
+    struct pacer *pacer;       // or NULL
+    GPtrArray *seats;
+    GPtrArray *kept; // what lasts until the process ends
+    atomic_uint_fast64_t progress;
+
+    GMutex lock; // guards the rest and all handles; let go of only while a call may block
+    GPtrArray *actors;
+    struct step next;
+    uint64_t next_index;
+    bool over;
+    unsigned calls_in_progress;
+    GPtrArray *pending;           // live_comms whose work is not done
+    GArray *deferred;             // of struct issued, to be checked when that work is
+    GHashTable *sources, *stacks; // the script's ids to those of the replay's tape
+};
+
+// Allocates all the memory that the tape needs. Returns NULL, or a message for g_free().
+char *player_open(struct worker *worker, const char *tape, struct player **player);
+// Returns when all calls have returned and the streams are idle, which may be never.
+void player_run(struct player *player);
+uint64_t player_progress(const struct player *player);
+
+// Around anything that can block.
+void actor_begin_call(struct actor *actor);
+void actor_end_call(struct actor *actor);
+#define BLOCKING(actor, call)       \
+    ({                              \
+        actor_begin_call(actor);    \
+        int blocking_result = call; \
+        actor_end_call(actor);      \
+        blocking_result;            \
+    })
+
+// Sleeps with the lock let go, for longer each time.
+void actor_pause(struct actor *actor, unsigned *microseconds);
+
+// Ends the tape here, as a job would after an error.
+void player_fail(struct player *player, const char *format, ...) G_GNUC_PRINTF(2, 3);
+// Fails unless `result` is success, and returns whether it is.
+bool actor_expect(struct actor *actor, CUresult result, const char *what);
+
+// Zeroed memory that is never freed.
+void *player_keep(struct player *player, size_t size);
+
+// perform.c
+void perform(struct actor *actor, const struct step *step);
+// Fails if the actor's latest call failed and the recording's, which gave `recorded`, did not.
+void judge_result(struct actor *actor, int recorded);
+
+// memory.c
+char *memory_allocate(struct player *player);
+CUdeviceptr location_address(struct location location);
+int perform_block_call(struct actor *actor, const struct step *step);
+int perform_registration(struct actor *actor, const struct step *step);
+
+// streams.c
+struct seat *seat_of(struct player *player, struct plan_device *device);
+void actor_sit(struct actor *actor, const struct seat *seat);
+// The step's stream, made if need be, and ordered with the legacy stream.
+struct live_stream *stream_use(struct actor *actor, const struct step *step);
+void stream_retire(struct actor *actor, const struct step *step);
+bool streams_idle(struct actor *actor);
+CUresult perform_stream_call(struct actor *actor, const struct step *step);
+CUresult perform_device_sync(struct actor *actor, const struct step *step);
+CUresult perform_copy(struct actor *actor, const struct step *step);
+
+// events.c
+CUresult perform_event_call(struct actor *actor, const struct step *step);
+
+// graphs.c
+CUresult perform_graph_call(struct actor *actor, const struct step *step);
+
+// comms.c
+// NCCL's handle, once any earlier work on a communicator that does not block is done.
+void *comm_use(struct actor *actor, struct plan_comm *comm);
+// After the call, or the end of the group, that gave `result`.
+void comms_note_result(struct actor *actor, int result);
+// Returns what ncclCommGetAsyncError last gave.
+int comm_settle(struct actor *actor, struct live_comm *comm);
+bool comms_idle(struct actor *actor);
+int perform_comm_creation(struct actor *actor, const struct step *step);
+int perform_comm_call(struct actor *actor, const struct step *step);
+int perform_custom_call(struct actor *actor, const struct step *step);
+
+// operations.c
+int perform_operation(struct actor *actor, const struct step *step);
+int perform_group_call(struct actor *actor, const struct step *step);
+// Launches the checks that waited for communicators that do not block.
+void operations_catch_up(struct actor *actor);
+
+// data.c
+void data_fill(struct actor *actor, struct issued *issued);
+// For an operation that NCCL did not take after all.
+void data_take_back(struct issued *issued);
+void data_check(struct actor *actor, struct issued *issued, size_t count);

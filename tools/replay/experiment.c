@@ -1,0 +1,280 @@
+#include "tools/replay/experiment.h"
+
+#include "format/facts.h"
+#include "tools/message.h"
+#include "tools/preload.h"
+#include "tools/replay/child.h"
+#include "tools/replay/failure.h"
+
+enum { SPLIT_NCCL = 21800 };
+// What a process with one communicator takes of a GPU's memory before any buffer.
+#define PROCESS_BYTES ((uint64_t)780 << 20)
+
+struct lab *lab_open(const char *output, bool alone, char **problem)
+{
+    struct lab *lab = g_new0(struct lab, 1);
+    lab->libraries =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)library_free);
+    g_autoptr(GError) error = NULL;
+    if ((lab->machine = machine_probe(problem)) &&
+        crew_join(lab->machine, output, alone, &lab->crew) == 0 &&
+        (lab->scratch = g_dir_make_tmp("nccltape-XXXXXX", &error)))
+        return lab;
+    if (error)
+        *problem = g_strdup(error->message);
+    lab_close(lab);
+    return NULL;
+}
+
+void lab_close(struct lab *lab)
+{
+    if (!lab)
+        return;
+    remove_folder(lab->scratch);
+    g_free(lab->scratch);
+    crew_leave(lab->crew);
+    machine_free(lab->machine);
+    g_hash_table_unref(lab->libraries);
+    g_free(lab);
+}
+
+char *lab_path(struct lab *lab)
+{
+    return g_strdup_printf("%s/%u", lab->scratch, lab->next_name++);
+}
+
+const struct library *lab_library(struct lab *lab, const char *given, const struct run *run,
+                                  char **problem)
+{
+    struct library *library = g_hash_table_lookup(lab->libraries, given ? given : "");
+    if (!library && (library = library_find(given, run_nccl_version(run), problem)))
+        g_hash_table_insert(lab->libraries, g_strdup(given ? given : ""), library);
+    return library;
+}
+
+void experiment_free(struct experiment *experiment)
+{
+    if (!experiment)
+        return;
+    remove_folder(experiment->script);
+    g_free(experiment->script);
+    placement_free(experiment->placement);
+    selection_free(experiment->selection);
+    g_ptr_array_unref(experiment->notes);
+    g_free(experiment);
+}
+
+static struct placement_request request_of(const struct experiment *experiment)
+{
+    return (struct placement_request){experiment->selection, experiment->lab->crew,
+                                      experiment->library, experiment->setup.fold,
+                                      experiment->setup.settings};
+}
+
+static int check_memory(struct experiment *experiment, const json_t *tapes)
+{
+    const struct machine *machine = experiment->lab->machine;
+    g_autofree uint64_t *buffers = g_new0(uint64_t, machine->gpu_count);
+    g_autofree uint64_t *users = g_new0(uint64_t, machine->gpu_count);
+    for (size_t i = 0; i < json_array_size(tapes); i++) {
+        const json_t *tape = json_array_get(tapes, i), *devices = json_object_get(tape, "devices");
+        experiment->operations += json_integer_value(json_object_get(tape, "operations"));
+        for (size_t j = 0; j < json_array_size(devices); j++) {
+            const json_t *device = json_array_get(devices, j);
+            size_t gpu = json_integer_value(json_object_get(device, "gpu")) % machine->gpu_count;
+            buffers[gpu] += json_integer_value(json_object_get(device, "bytes"));
+            users[gpu] = experiment->placement->fold == FOLD_THREADS ? 1 : users[gpu] + 1;
+        }
+    }
+    for (unsigned gpu = 0; gpu < machine->gpu_count; gpu++) {
+        uint64_t overhead = users[gpu] * PROCESS_BYTES, room = machine->free_bytes[gpu];
+        if (buffers[gpu] + overhead <= room)
+            continue;
+        struct words need = words_format("the replay needs %s for buffers and about %s for CUDA "
+                                         "and NCCL on GPU %u, which has %s free",
+                                         words_bytes(buffers[gpu]).text, words_bytes(overhead).text,
+                                         gpu, words_bytes(room).text);
+        if (buffers[gpu] > room)
+            return fail("%s; use more GPUs, --range, or 'nccltape reduce'", need.text);
+        warn_user("%s", need.text);
+        break;
+    }
+    return 0;
+}
+
+static int measure(struct experiment *experiment)
+{
+    g_autofree char *problem = NULL;
+    const char *arguments[] = {"measure", data_mode_name(experiment->setup.data),
+                               experiment->script, NULL};
+    json_auto_t *answer = child_ask(arguments, NULL, &problem);
+    if (!answer)
+        return interrupted() ? STATUS_TROUBLE : fail("cannot replay this trace: %s", problem);
+    unsigned needed = json_integer_value(json_object_get(answer, "nccl"));
+    if (needed > experiment->library->version)
+        return fail("the trace uses %s, which needs NCCL %s; %s is %s",
+                    json_string_value(json_object_get(answer, "needed_for")),
+                    words_version(needed).text, experiment->library->path,
+                    words_version(experiment->library->version).text);
+    const json_t *assumed = json_object_get(answer, "assumed");
+    for (size_t i = 0; i < json_array_size(assumed); i++)
+        g_ptr_array_add(experiment->notes,
+                        g_strdup_printf("The replay assumed %s.",
+                                        json_string_value(json_array_get(assumed, i))));
+    return check_memory(experiment, json_object_get(answer, "tapes"));
+}
+
+// One operation shows no progress while it runs, and folded ranks move its data over sockets.
+static double usual_timeout(const struct experiment *experiment)
+{
+    const struct placement *placement = experiment->placement;
+    double seconds = failure_is_hang(experiment->recorded) ? 10 : 30;
+    if (placement->fold != FOLD_PROCESSES)
+        return seconds;
+    return seconds + (double)(placement->ranks / 8) * 4 +
+           (double)(experiment->selection->largest_bytes >> 28) * (double)placement->ranks;
+}
+
+static void add_notes(struct experiment *experiment)
+{
+    GPtrArray *notes = experiment->notes;
+    g_ptr_array_extend(notes, experiment->selection->notes, (GCopyFunc)(void (*)(void))g_strdup,
+                       NULL);
+    const struct run *run = experiment->recorded->run;
+    if (run_is_imported(run))
+        g_ptr_array_add(notes, g_strdup("The replay assumed that the job never waited for its GPU "
+                                        "between calls, which an import cannot show."));
+    if (process_fact(run->processes[0], FACT_UNSEEN_GROUPS))
+        g_ptr_array_add(notes, g_strdup("The replay assumed the groups that the import inferred."));
+    if (experiment->placement->splits)
+        g_ptr_array_add(notes,
+                        g_strdup("Ranks that shared a process now have one each, so a hang "
+                                 "caused by one thread waiting for several GPUs cannot show. "
+                                 "That takes a GPU a rank, or --fold threads."));
+}
+
+static int prepare(struct experiment *experiment, struct cut cut)
+{
+    struct setup *setup = &experiment->setup;
+    g_autofree char *problem = NULL;
+    if (!(experiment->library =
+              lab_library(experiment->lab, setup->nccl, cut.verdict->run, &problem)))
+        return fail("%s", problem);
+    bool varies = verdict_has(cut.verdict, FINDING_NONDETERMINISM);
+    if (setup->data == DATA_MODE_LIMIT)
+        setup->data = varies ? DATA_RANDOM : DATA_EXACT;
+    setup->learn_algorithms |= varies;
+    cut.plain_comms |= experiment->library->version < SPLIT_NCCL;
+    if (selection_make(&cut, &experiment->selection) != 0)
+        return STATUS_TROUBLE;
+    struct placement_request request = request_of(experiment);
+    if (placement_make(&request, &experiment->placement) != 0)
+        return STATUS_TROUBLE;
+    if (setup->timeout == 0)
+        setup->timeout = usual_timeout(experiment);
+    add_notes(experiment);
+
+    const struct placement *placement = experiment->placement;
+    struct excerpt_options options = {.progress = setup->gaps,
+                                      .payloads = setup->data == DATA_PAYLOAD};
+    experiment->script = lab_path(experiment->lab);
+    if (excerpt_write(experiment->selection, placement->parts, placement->first_part,
+                      placement->past_part, &options, experiment->script) != 0)
+        return STATUS_TROUBLE;
+    return measure(experiment);
+}
+
+int experiment_prepare(struct lab *lab, const struct cut *cut, const struct setup *setup,
+                       struct experiment **prepared)
+{
+    struct experiment *experiment = g_new(struct experiment, 1);
+    *experiment = (struct experiment){.lab = lab,
+                                      .recorded = cut->verdict,
+                                      .setup = *setup,
+                                      .notes = g_ptr_array_new_with_free_func(g_free)};
+    int status = prepare(experiment, *cut);
+    if (status)
+        experiment_free(experiment);
+    else
+        *prepared = experiment;
+    return status;
+}
+
+void experiment_announce(const struct experiment *experiment)
+{
+    if (experiment->lab->crew->index == 0)
+        inform("replaying %s (%s), with NCCL %s and %s data",
+               words_placement(experiment->placement).text, experiment->lab->machine->gpu_name,
+               words_version(experiment->library->version).text,
+               experiment->setup.data == DATA_NONE ? "no" : data_mode_name(experiment->setup.data));
+}
+
+static char **post_arguments(const struct experiment *experiment, size_t index, const char *control)
+{
+    const struct post *post = &g_array_index(experiment->placement->posts, struct post, index);
+    g_autoptr(GStrvBuilder) arguments = g_strv_builder_new();
+    g_strv_builder_add_many(arguments, "play", data_mode_name(experiment->setup.data),
+                            experiment->setup.gaps ? "gaps" : "fast", experiment->library->path,
+                            control, words_format("%zu", index).text, NULL);
+    for (size_t i = 0; i < post->part_count; i++) {
+        g_autofree char *name = part_file_name(post->first_part + i);
+        g_autofree char *path = g_build_filename(experiment->script, name, NULL);
+        g_strv_builder_add(arguments, path);
+    }
+    return g_strv_builder_end(arguments);
+}
+
+static int record_into(const struct experiment *experiment, const char *folder, char ***environment)
+{
+    g_autofree char *absolute = g_canonicalize_filename(folder, NULL);
+    g_autoptr(GString) pattern = g_string_new(absolute);
+    g_string_replace(pattern, "%", "%%", 0);
+    *environment = g_environ_setenv(*environment, "NCCLTAPE_DIR", pattern->str, true);
+    *environment = g_environ_setenv(*environment, "NCCLTAPE_STACKS", "off", true);
+    if (experiment->setup.learn_algorithms)
+        *environment = g_environ_setenv(*environment, "NCCLTAPE_PROFILER", "on", false);
+    if (g_strcmp0(process_fact(experiment->recorded->run->processes[0], FACT_CHECKSUM), "deep") ==
+        0)
+        *environment = g_environ_setenv(*environment, "NCCLTAPE_CHECKSUM", "deep", false);
+    return preload_shim(environment);
+}
+
+int experiment_perform(const struct experiment *experiment, const char *folder,
+                       struct performance *performance)
+{
+    struct lab *lab = experiment->lab;
+    const GArray *posts = experiment->placement->posts;
+    struct words name = words_format("replay-%u", lab->next_name++);
+    g_autofree char *control =
+        g_build_filename(lab->crew->meeting ? lab->crew->meeting : lab->scratch, name.text, NULL);
+    struct stage stage = {
+        .crew = lab->crew,
+        .placement = experiment->placement,
+        .control = control,
+        .arguments = g_new0(char **, posts->len),
+        .environments = g_new0(char **, posts->len),
+        .timeout = (gint64)(experiment->setup.timeout * G_USEC_PER_SEC),
+        .hang_is_due = failure_is_hang(experiment->recorded) || experiment->selection->unmatched,
+    };
+    struct placement_request request = request_of(experiment);
+    int status = 0;
+    for (guint i = 0; i < posts->len && status == 0; i++) {
+        const struct post *post = &g_array_index(posts, struct post, i);
+        if (post->member != lab->crew->index)
+            continue;
+        stage.arguments[i] = post_arguments(experiment, i, control);
+        stage.environments[i] = post_environment(&request, experiment->placement, post);
+        status = record_into(experiment, folder, &stage.environments[i]);
+    }
+    if (status == 0 && (status = stage_run(&stage, performance)) == 0)
+        status = crew_meet(lab->crew, words_format("%s-over", name.text).text);
+    if (!lab->crew->meeting)
+        remove_folder(control);
+    for (guint i = 0; i < posts->len; i++) {
+        g_strfreev(stage.arguments[i]);
+        g_strfreev(stage.environments[i]);
+    }
+    g_free(stage.arguments);
+    g_free(stage.environments);
+    return status;
+}

@@ -1,0 +1,58 @@
+// A replay made ready on this machine, which can then be run any number of times.
+#pragma once
+
+#include "replay/protocol.h"
+#include "tools/input.h"
+#include "tools/replay/stage.h"
+
+// This machine, for all the experiments of one command.
+struct lab {
+    struct machine *machine;
+    struct crew *crew;
+    char *scratch;
+    GHashTable *libraries; // those found so far, by what was asked for
+    unsigned next_name;
+};
+
+// Returns NULL with the reason in *problem, or without if there has been a message.
+struct lab *lab_open(const char *output, bool alone, char **problem);
+void lab_close(struct lab *lab);
+// A path in the scratch folder that is not taken, for g_free().
+char *lab_path(struct lab *lab);
+const struct library *lab_library(struct lab *lab, const char *given, const struct run *run,
+                                  char **problem);
+
+// The user's choices.
+struct setup {
+    const char *nccl; // or NULL
+    char **settings;  // "NAME=value"; may be NULL
+    double timeout;   // seconds, or 0
+    enum fold fold;
+    enum data_mode data; // DATA_MODE_LIMIT to go by the recording
+    bool gaps;
+    bool learn_algorithms;
+};
+
+struct experiment {
+    struct lab *lab;
+    const struct verdict *recorded;
+    struct setup setup; // with nothing left open
+    const struct library *library;
+    struct selection *selection;
+    struct placement *placement;
+    char *script;
+    uint64_t operations;
+    GPtrArray *notes; // of char *, a sentence each
+};
+
+// Returns 0, or STATUS_TROUBLE after a message.
+int experiment_prepare(struct lab *lab, const struct cut *cut, const struct setup *setup,
+                       struct experiment **experiment);
+void experiment_free(struct experiment *experiment);
+
+// Runs it once, recording into `folder`. All members of the crew call this together.
+int experiment_perform(const struct experiment *experiment, const char *folder,
+                       struct performance *performance);
+
+// One line on stderr.
+void experiment_announce(const struct experiment *experiment);

@@ -1,0 +1,24 @@
+// How a recording failed, as far as a replay of it has to know.
+#pragma once
+
+#include "tools/analysis/finding.h"
+
+// Whether ranks were left waiting. Of an import, which cannot show that, this is false.
+bool failure_is_hang(const struct verdict *verdict);
+
+// Whether the program's own calls leave some call without its partner. Other recordings end
+// unevenly only because they were stopped.
+bool failure_leaves_calls_unmatched(const struct verdict *verdict);
+
+// Whether `rank` died, exited or went elsewhere while others waited for it.
+bool failure_is_absence_of(const struct verdict *verdict, const struct rank *rank);
+
+bool verdict_has(const struct verdict *verdict, enum finding_kind kind);
+
+// Whether a finding of `later` is of the same kind as one of `earlier`.
+bool failure_recurs(const struct verdict *earlier, const struct verdict *later);
+
+// Whether the first finding is one that no library, setting or machine would make right.
+bool failure_is_the_programs(const struct verdict *verdict);
+
+bool run_is_imported(const struct run *run);

@@ -1,0 +1,283 @@
+#include "tools/replay/placement.h"
+
+#include "format/facts.h"
+#include "replay/protocol.h"
+#include "tools/message.h"
+#include "tools/replay/child.h"
+#include "tools/replay/settings.h"
+
+enum {
+    THREADS_NCCL = 23003,
+    // A GPU has 32 queues for work; ranks that shared one could block each other.
+    THREADS_PER_GPU_MAX = 32,
+    // Ranks as processes take turns on the GPU, at about this much a rank and operation.
+    TURN_MICROSECONDS = 4500,
+    SLOW_MICROSECONDS = 10000000,
+    POSTS_MAX = 1024, // on one host
+};
+
+const char *fold_name(enum fold fold)
+{
+#define X(NAME, name) name,
+    static const char *const names[] = {FOLD_TABLE(X)};
+#undef X
+    return names[fold];
+}
+
+// What a run's processes are like.
+struct shape {
+    size_t ranks;
+    bool several_ranks; // in one process
+    bool crowded;       // two of them on one device
+    bool settings_differ;
+};
+
+static struct shape shape_of(const struct selection *selection)
+{
+    struct shape shape = {0};
+    g_autoptr(GArray) parts = parts_of(selection, false);
+    g_auto(GStrv) first_settings = NULL;
+    for (guint i = 0; i < parts->len; i++) {
+        const struct part *part = &g_array_index(parts, struct part, i);
+        g_autoptr(GPtrArray) ranks = part_ranks(selection, part);
+        g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
+        for (guint j = 0; j < ranks->len; j++)
+            shape.crowded |= !g_hash_table_add(
+                devices, GINT_TO_POINTER(MAX(((struct rank *)ranks->pdata[j])->device, 0)));
+        shape.ranks += ranks->len;
+        shape.several_ranks |= ranks->len > 1;
+        g_auto(GStrv) settings = settings_to_apply(part->process, true);
+        if (first_settings)
+            shape.settings_differ |=
+                !g_strv_equal((const char **)first_settings, (const char **)settings);
+        else
+            first_settings = g_steal_pointer(&settings);
+    }
+    return shape;
+}
+
+// NULL if ranks can be threads.
+static const char *against_threads(const struct placement_request *request, struct shape shape)
+{
+    const char *nvls = users_setting(request->settings, "NCCL_NVLS_ENABLE");
+    if (request->library->version < THREADS_NCCL)
+        return "that needs NCCL 2.30.3 or later";
+    if (request->crew->size > 1)
+        return "that cannot be done under a launcher";
+    if (shape.ranks > THREADS_PER_GPU_MAX * (size_t)request->crew->members[0].gpu_count)
+        return "a GPU can hold at most 32 of them";
+    if (shape.settings_differ)
+        return "the recorded processes had different settings";
+    if (nvls && *nvls && !g_str_equal(nvls, "0"))
+        return "NCCL_NVLS_ENABLE must then be 0";
+    return NULL;
+}
+
+// Processes are closer to most recordings: each has its own context, and can die.
+static enum fold choose_fold(const struct placement_request *request, struct shape shape)
+{
+    uint64_t turns = request->selection->matches * shape.ranks;
+    bool slow = turns > SLOW_MICROSECONDS / TURN_MICROSECONDS;
+    return !against_threads(request, shape) && (shape.several_ranks || slow) ? FOLD_THREADS
+                                                                             : FOLD_PROCESSES;
+}
+
+static void clear_post(void *post)
+{
+    g_array_unref(((struct post *)post)->ranks);
+}
+
+static void describe_part(const struct placement *placement, struct part *part,
+                          const GPtrArray *ranks)
+{
+    part_add_fact(part, FACT_SCRIPT_FORWARD_PREFIX FACT_ORIGIN, ORIGIN_REPLAYED);
+    part_add_fact(part, FACT_SCRIPT_FORWARD_PREFIX FACT_LAUNCHER, "nccltape");
+    part_add_fact(part, FACT_SCRIPT_FORWARD_PREFIX FACT_LAUNCHER_JOB, "replay");
+    if (placement->fold != FOLD_THREADS && ranks->len == 1)
+        part_add_fact(part, FACT_SCRIPT_FORWARD_PREFIX FACT_LAUNCHER_RANK, "%d",
+                      ((struct rank *)ranks->pdata[0])->number);
+}
+
+// Gives each recorded device of the part the next GPU of its pool.
+static void seat_part(struct placement *placement, struct part *part, const GPtrArray *ranks,
+                      const struct crew_member *member, GHashTable *seated, struct post *post)
+{
+    g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
+    guint taken = GPOINTER_TO_UINT(g_hash_table_lookup(seated, member->pool));
+    post->layer = taken / member->gpu_count;
+    for (guint i = 0; i < ranks->len; i++) {
+        const struct rank *rank = ranks->pdata[i];
+        rank_set_add(post->ranks, rank);
+        if (!g_hash_table_add(devices, GINT_TO_POINTER(MAX(rank->device, 0))))
+            continue;
+        g_autofree char *name = g_strdup_printf(FACT_SCRIPT_GPU_PREFIX "%d", MAX(rank->device, 0));
+        part_add_fact(part, name, "%u", taken % member->gpu_count);
+        placement->gpus += taken < member->gpu_count;
+        placement->ranks_per_gpu = MAX(placement->ranks_per_gpu, taken / member->gpu_count + 1);
+        taken++;
+    }
+    g_hash_table_insert(seated, member->pool, GUINT_TO_POINTER(taken));
+}
+
+static struct placement *lay_out(const struct placement_request *request, struct shape shape,
+                                 enum fold fold)
+{
+    const struct crew *crew = request->crew;
+    bool split = fold == FOLD_PROCESSES || (fold == FOLD_NONE && shape.crowded);
+    struct placement *placement = g_new(struct placement, 1);
+    *placement = (struct placement){
+        .fold = fold,
+        .parts = parts_of(request->selection, split),
+        .posts = g_array_new(false, false, sizeof(struct post)),
+        .ranks = shape.ranks,
+        .hosts = crew_host_count(crew),
+        .splits = split && shape.several_ranks,
+    };
+    g_array_set_clear_func(placement->posts, clear_post);
+    g_autoptr(GHashTable) seated = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < placement->parts->len; i++) {
+        struct part *part = &g_array_index(placement->parts, struct part, i);
+        size_t member = i * MIN(crew->size, placement->parts->len) / placement->parts->len;
+        placement->first_part += member < crew->index;
+        placement->past_part += member <= crew->index;
+        enum ending ending = request->selection->processes[part->process->index].ending;
+        if (fold != FOLD_THREADS || i == 0)
+            g_array_append_val(
+                placement->posts,
+                ((struct post){i, 0, member, 0, fold == FOLD_THREADS ? ENDING_STAYS : ending,
+                               rank_set_new()}));
+        struct post *post =
+            &g_array_index(placement->posts, struct post, placement->posts->len - 1);
+        post->part_count++;
+        g_autoptr(GPtrArray) ranks = part_ranks(request->selection, part);
+        describe_part(placement, part, ranks);
+        seat_part(placement, part, ranks, &crew->members[member], seated, post);
+    }
+    if (fold == FOLD_THREADS)
+        placement->ranks_per_gpu = (shape.ranks + placement->gpus - 1) / MAX(placement->gpus, 1);
+    return placement;
+}
+
+int placement_make(const struct placement_request *request, struct placement **result)
+{
+    struct shape shape = shape_of(request->selection);
+    enum fold fold = request->fold;
+    if (shape.ranks == 0)
+        return fail("the trace has no rank to replay");
+    if (fold == FOLD_THREADS && against_threads(request, shape))
+        return fail("cannot fold ranks into threads: %s", against_threads(request, shape));
+    if (fold == FOLD_AUTO && shape.crowded && !against_threads(request, shape))
+        fold = FOLD_THREADS;
+    struct placement *placement = lay_out(request, shape, fold == FOLD_AUTO ? FOLD_NONE : fold);
+    if (placement->fold == FOLD_NONE && placement->ranks_per_gpu > 1) {
+        size_t gpus = placement->gpus;
+        placement_free(placement);
+        if (fold == FOLD_NONE)
+            return fail("%s need a GPU each, and there are %zu; leave out --fold none",
+                        words_plural(shape.ranks, "rank").text, gpus);
+        placement = lay_out(request, shape, choose_fold(request, shape));
+    }
+    size_t own = placement->past_part - placement->first_part;
+    if (own > POSTS_MAX) {
+        placement_free(placement);
+        return fail("%zu ranks are too many for one machine; try 'nccltape reduce' first", own);
+    }
+    *result = placement;
+    return 0;
+}
+
+void placement_free(struct placement *placement)
+{
+    if (!placement)
+        return;
+    g_array_unref(placement->parts);
+    g_array_unref(placement->posts);
+    g_free(placement);
+}
+
+struct words words_placement(const struct placement *placement)
+{
+    struct words hosts = words_format(" of %zu hosts", placement->hosts);
+    const char *way = placement->fold == FOLD_THREADS     ? "a thread a rank"
+                      : placement->fold == FOLD_PROCESSES ? "a process a rank"
+                                                          : "a GPU a rank";
+    return words_format("%s %s %s%s, %s", words_plural(placement->ranks, "rank").text,
+                        placement->ranks_per_gpu > 1 ? "folded onto" : "on",
+                        words_plural(placement->gpus, "GPU").text,
+                        placement->hosts > 1 ? hosts.text : "", way);
+}
+
+static void set_default(char ***environment, const char *name, const char *value)
+{
+    *environment = g_environ_setenv(*environment, name, value, false);
+}
+
+static void set_folding(char ***environment, const struct placement *placement,
+                        const struct post *post)
+{
+    if (placement->hosts == 1)
+        set_default(environment, "NCCL_SOCKET_IFNAME", "lo");
+    set_default(environment, "NCCL_RAS_ENABLE", "0");
+    // The fills and checks behind a waiting collective must not hold up other streams.
+    set_default(environment, "CUDA_DEVICE_MAX_CONNECTIONS", "32");
+    if (placement->ranks_per_gpu == 1)
+        return;
+    if (placement->hosts == 1)
+        set_default(environment, "NCCL_IB_DISABLE", "1");
+    if (placement->fold == FOLD_PROCESSES) {
+        // NCCL refuses two ranks on one GPU unless it takes them to be on different hosts.
+        g_autofree char *host = g_strdup_printf("%s-fold-%u", g_get_host_name(), post->layer);
+        *environment = g_environ_setenv(*environment, "NCCL_HOSTID", host, true);
+        return;
+    }
+    set_default(environment, "NCCL_MULTI_RANK_GPU_ENABLE", "1");
+    set_default(environment, "NCCL_NVLS_ENABLE", "0");
+    // All ranks' kernels must fit on the GPU at once.
+    set_default(environment, "NCCL_MAX_CTAS", placement->ranks_per_gpu > 16 ? "1" : "2");
+    static const char *const minimums[] = {"NCCL_MIN_CTAS", "NCCL_MIN_NCHANNELS",
+                                           "NCCL_MIN_P2P_NCHANNELS"};
+    for (size_t i = 0; i < G_N_ELEMENTS(minimums); i++)
+        set_default(environment, minimums[i], "");
+}
+
+static void set_all(char ***environment, char **settings, bool overwrite)
+{
+    for (; settings && *settings; settings++) {
+        g_auto(GStrv) pair = g_strsplit(*settings, "=", 2);
+        *environment = g_environ_setenv(*environment, pair[0], pair[1], overwrite);
+    }
+}
+
+// An empty value stands for no setting, and keeps a later one out.
+static void remove_empty(char ***environment)
+{
+    g_auto(GStrv) settings = g_strdupv(*environment);
+    for (char **setting = settings; *setting; setting++) {
+        char *equals = strchr(*setting, '=');
+        if (equals && !equals[1] && equals > *setting) {
+            *equals = '\0';
+            *environment = g_environ_unsetenv(*environment, *setting);
+        }
+    }
+}
+
+char **post_environment(const struct placement_request *request, const struct placement *placement,
+                        const struct post *post)
+{
+    // The shim would take the launcher's rank for the post's.
+    static const char *const launchers[] = {
+        "RANK",      "WORLD_SIZE",     "OMPI_COMM_WORLD_RANK", "PMI_RANK",     "SLURM_PROCID",
+        "PMIX_RANK", "JAX_PROCESS_ID", "JOB_COMPLETION_INDEX", "NCCL_COMM_ID",
+    };
+    char **environment = g_get_environ();
+    for (size_t i = 0; i < G_N_ELEMENTS(launchers); i++)
+        environment = g_environ_unsetenv(environment, launchers[i]);
+    set_all(&environment, request->settings, true);
+    set_folding(&environment, placement, post);
+    const struct part *part = &g_array_index(placement->parts, struct part, post->first_part);
+    g_auto(GStrv) recorded = settings_to_apply(part->process, placement->ranks_per_gpu > 1);
+    set_all(&environment, recorded, false);
+    remove_empty(&environment);
+    environment_add_library_folder(&environment, request->library->path);
+    return environment;
+}

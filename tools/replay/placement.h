@@ -1,0 +1,57 @@
+// Decides which process plays which ranks, on which GPU, and with what settings.
+#pragma once
+
+#include "tools/replay/crew.h"
+#include "tools/replay/excerpt.h"
+
+// X(NAME, name)
+#define FOLD_TABLE(X) \
+    X(AUTO, "auto") X(NONE, "none") X(PROCESSES, "processes") X(THREADS, "threads")
+
+enum fold {
+#define X(NAME, name) FOLD_##NAME,
+    FOLD_TABLE(X)
+#undef X
+        FOLD_LIMIT
+};
+
+const char *fold_name(enum fold fold);
+
+// One process of the replayer.
+struct post {
+    size_t first_part, part_count;
+    size_t member;  // of the crew, who starts it
+    unsigned layer; // posts of one layer share no GPU
+    enum ending ending;
+    GArray *ranks; // job-wide numbers
+};
+
+struct placement {
+    enum fold fold; // never FOLD_AUTO
+    GArray *parts;  // of struct part, with the facts that say where each plays
+    GArray *posts;
+    size_t first_part, past_part; // this member's
+    size_t ranks, gpus, hosts;
+    unsigned ranks_per_gpu; // at most
+    bool splits;            // some recorded process is played by several
+};
+
+struct placement_request {
+    const struct selection *selection;
+    const struct crew *crew;
+    const struct library *library;
+    enum fold fold;
+    char **settings; // the user's, as "NAME=value"; may be NULL
+};
+
+// Returns 0, or STATUS_TROUBLE after a message.
+int placement_make(const struct placement_request *request, struct placement **placement);
+void placement_free(struct placement *placement);
+
+// Such as "4 ranks folded onto 1 GPU, a process a rank".
+struct words words_placement(const struct placement *placement);
+
+// The environment of a post. The user's settings come before those of this process, those before
+// what folding needs, and that before the recording's.
+char **post_environment(const struct placement_request *request, const struct placement *placement,
+                        const struct post *post);
