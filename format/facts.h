@@ -36,6 +36,8 @@
 #define FACT_UNSEEN_PREFIX "unseen."
 // Of an import: groups are inferred, so a verdict that rests on them is no more than suspect.
 #define FACT_UNSEEN_GROUPS FACT_UNSEEN_PREFIX "groups"
+// Of an import: which send meets which receive is guessed.
+#define FACT_UNSEEN_PAIRING FACT_UNSEEN_PREFIX "pairing"
 // Of an import: ranks, lineages or sequence numbers are guessed, so no verdict is proven.
 #define FACT_UNSEEN_MATCHING FACT_UNSEEN_PREFIX "matching"
 // The tape has no PROGRESS records, so their absence says nothing.

@@ -1,16 +1,49 @@
 #include "tools/input.h"
 
 #include "tools/analysis/words.h"
+#include "tools/import/import.h"
 #include "tools/message.h"
 #include "tools/progress.h"
+
+#include <unistd.h>
 
 enum { PROBLEMS_SHOWN = 3, RUNS_SHOWN = 5 };
 
 // These return NULL, or what went wrong for g_free().
 
+static char *import_into_scratch(struct input *input, const char *const *paths)
+{
+    g_autoptr(GError) error = NULL;
+    input->scratch = g_dir_make_tmp("nccltape-import-XXXXXX", &error);
+    if (!input->scratch)
+        return g_strdup(error->message);
+    input->tapes = input->scratch;
+    struct import_report report;
+    progress_begin("importing");
+    bool done = import_paths(paths, g_strv_length((char **)paths), input->scratch, &report, &error);
+    progress_end();
+    for (guint i = 0; done && i < report.notes->len; i++)
+        warn_user("%s", (char *)report.notes->pdata[i]);
+    import_report_clear(&report);
+    return done ? NULL : g_strdup(error->message);
+}
+
+// Leaves the trace open if `paths` is one, sound or not.
+static bool needs_import(struct input *input, const char *const *paths)
+{
+    bool is_folder = g_file_test(*paths, G_FILE_TEST_IS_DIR);
+    if (paths[1] || (!is_folder && !g_file_test(*paths, G_FILE_TEST_IS_REGULAR)))
+        return true;
+    if (trace_open(*paths, &input->trace) != 0 || trace_tape_count(input->trace) > 0 ||
+        (is_folder ? trace_problem_count(input->trace) > 0 : g_str_has_suffix(*paths, ".tape")))
+        return false;
+    g_clear_pointer(&input->trace, trace_close);
+    return true;
+}
+
 static char *read_runs(struct input *input)
 {
-    int error = trace_open(input->path, &input->trace);
+    int error = input->trace ? 0 : trace_open(input->tapes, &input->trace);
     if (error)
         return g_strdup_printf("cannot read %s: %s", input->path, g_strerror(-error));
     if (trace_tape_count(input->trace) == 0 && trace_problem_count(input->trace) > 0)
@@ -41,11 +74,15 @@ static char *choose_run(struct input *input, const char *choice)
     return NULL;
 }
 
-int input_open_quietly(const char *path, const char *run, struct input **input, char **problem)
+static int open_paths(const char *const *paths, bool may_import, const char *run,
+                      struct input **input, char **problem)
 {
     struct input *opened = g_new0(struct input, 1);
-    opened->path = g_strdup(path);
-    *problem = read_runs(opened);
+    opened->tapes = opened->path = g_strdup(*paths);
+    *problem =
+        may_import && needs_import(opened, paths) ? import_into_scratch(opened, paths) : NULL;
+    if (!*problem)
+        *problem = read_runs(opened);
     if (!*problem)
         *problem = choose_run(opened, run);
     if (*problem) {
@@ -55,6 +92,11 @@ int input_open_quietly(const char *path, const char *run, struct input **input, 
     opened->symbols = symbols_new(opened->run);
     *input = opened;
     return 0;
+}
+
+int input_open_quietly(const char *path, const char *run, struct input **input, char **problem)
+{
+    return open_paths((const char *[]){path, NULL}, false, run, input, problem);
 }
 
 static void report_problems(const struct trace *trace)
@@ -81,14 +123,29 @@ static void report_choice(const struct input *input, bool list_others)
 
 int input_open(const char *path, const char *run, struct input **input)
 {
+    return input_open_all((const char *[]){path, NULL}, run, input);
+}
+
+int input_open_all(const char *const *paths, const char *run, struct input **input)
+{
     g_autofree char *problem = NULL;
-    if (input_open_quietly(path, run, input, &problem) != 0) {
+    if (open_paths(paths, true, run, input, &problem) != 0) {
         fail("%s", problem);
         return STATUS_TROUBLE;
     }
     report_problems((*input)->trace);
     report_choice(*input, !run);
     return 0;
+}
+
+static void remove_scratch(const char *folder)
+{
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
+    for (const char *name; listing && (name = g_dir_read_name(listing));) {
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        unlink(path);
+    }
+    rmdir(folder);
 }
 
 void input_close(struct input *input)
@@ -98,6 +155,9 @@ void input_close(struct input *input)
     symbols_free(input->symbols);
     survey_close(input->survey);
     trace_close(input->trace);
+    if (input->scratch)
+        remove_scratch(input->scratch);
+    g_free(input->scratch);
     g_free(input->path);
     g_free(input);
 }

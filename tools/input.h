@@ -6,7 +6,9 @@
 #include "tools/symbols/symbols.h"
 
 struct input {
-    char *path;
+    char *path;        // as the user gave it
+    const char *tapes; // `path`, or `scratch`
+    char *scratch;     // a temporary folder with the tapes of a log or dumps, or NULL
     struct trace *trace;
     struct survey *survey;
     const struct run *run; // the chosen one
@@ -14,11 +16,15 @@ struct input {
 };
 
 // `run` is the value of --run, or NULL for the latest. Says which run it chose if there are
-// several, and warns of files left out. A trace with no run is an error.
+// several, and warns of files left out. A trace with no run is an error. A log, dumps or "-" are
+// imported first.
 int input_open(const char *path, const char *run, struct input **input);
+// The same for a list that ends with NULL: one trace, or any number of logs and dumps.
+int input_open_all(const char *const *paths, const char *run, struct input **input);
 void input_close(struct input *input);
 
-// As input_open(), but says nothing: a failure's message goes to *problem, for g_free().
+// As input_open(), but imports nothing and says nothing: a failure's message goes to *problem, for
+// g_free().
 int input_open_quietly(const char *path, const char *run, struct input **input, char **problem);
 
 // `label` names the work on the progress bar.

@@ -24,12 +24,13 @@ static int run(char **operands)
     struct input *input = NULL;
     struct verdict *verdict = NULL;
     if (option_patience(patience, &settings.patience) != 0 ||
-        input_open(operands[0], run_choice, &input) != 0)
+        input_open_all((const char *const *)operands, run_choice, &input) != 0)
         return STATUS_TROUBLE;
     int status = input_diagnose(input, &settings, &verdict);
     if (status == 0) {
-        struct verdict_style style = {
-            .replay_path = operands[0], .run = run_choice, .everything = everything};
+        struct verdict_style style = {.replay_path = operands[1] ? NULL : operands[0],
+                                      .run = run_choice,
+                                      .everything = everything};
         if (as_json)
             print_json(verdict_json(verdict), stdout);
         else
@@ -43,14 +44,15 @@ static int run(char **operands)
 
 const struct verb verb_diagnose = {
     .name = "diagnose",
-    .operands = "TRACE",
+    .operands = "TRACE | FILE...",
     .summary = "Name the rank, call and source line at fault",
-    .description = "Reads a trace and gives the cause of a hang, a failure or wrong data, and says "
+    .description = "Reads a trace, NCCL logs or Flight Recorder dumps and gives the cause of a "
+                   "hang, a failure or wrong data, and says "
                    "what it could not check. It needs no GPU, and the job may still be running.",
     .example = "nccltape diagnose trace\n"
                "nccltape diagnose --json trace | jq '.findings[0].culprits'",
     .options = options,
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = OPERANDS_UNLIMITED,
     .run = run,
 };

@@ -1,0 +1,166 @@
+#include "tools/import/flight_state.h"
+
+#include "tools/analysis/words.h"
+
+static void member_free(gpointer member)
+{
+    g_ptr_array_unref(((struct flight_member *)member)->collectives);
+    g_free(member);
+}
+
+static struct flight_dump *dump_new(const char *path, int32_t rank)
+{
+    struct flight_dump *dump = g_new(struct flight_dump, 1);
+    *dump = (struct flight_dump){
+        .path = g_strdup(path),
+        .rank = rank,
+        .calls = g_array_new(FALSE, FALSE, sizeof(struct flight_call)),
+        .members = g_ptr_array_new_with_free_func(member_free),
+        .threads = g_ptr_array_new_with_free_func(g_free),
+        .places = g_array_new(FALSE, FALSE, sizeof(struct flight_place)),
+    };
+    return dump;
+}
+
+static void dump_free(gpointer data)
+{
+    struct flight_dump *dump = data;
+    g_free(dump->path);
+    g_array_unref(dump->calls);
+    g_ptr_array_unref(dump->members);
+    g_ptr_array_unref(dump->threads);
+    g_array_unref(dump->places);
+    g_free(dump);
+}
+
+static struct flight_table table_new(void)
+{
+    return (struct flight_table){g_hash_table_new(g_bytes_hash, g_bytes_equal),
+                                 g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref)};
+}
+
+static void table_clear(struct flight_table *table)
+{
+    g_hash_table_unref(table->ids);
+    g_ptr_array_unref(table->items);
+}
+
+struct flight *flight_new(struct sink *sink)
+{
+    struct flight *flight = g_new(struct flight, 1);
+    *flight = (struct flight){
+        .sink = sink,
+        .dumps = g_hash_table_new_full(NULL, NULL, NULL, dump_free),
+        .groups = g_hash_table_new_full(NULL, NULL, NULL, flight_group_free),
+        .sources = table_new(),
+        .stacks = table_new(),
+    };
+    return flight;
+}
+
+void flight_free(struct flight *flight)
+{
+    if (!flight)
+        return;
+    g_hash_table_unref(flight->dumps);
+    g_hash_table_unref(flight->groups);
+    table_clear(&flight->sources);
+    table_clear(&flight->stacks);
+    g_free(flight);
+}
+
+bool flight_is_dump(const struct value *top)
+{
+    return value_get(top, "version") && value_get(top, "pg_config");
+}
+
+// One dump saved as both pickle and JSON is one dump, and the pickle has the frames.
+static void keep(struct flight *flight, struct flight_dump *dump)
+{
+    struct flight_dump *other = g_hash_table_lookup(flight->dumps, GINT_TO_POINTER(dump->rank));
+    if (other && other->last_time != dump->last_time)
+        sink_fail(flight->sink,
+                  "%s and %s are different dumps of rank %d; import one set at a time", other->path,
+                  dump->path, dump->rank);
+    flight->copies += other != NULL;
+    flight->size = MAX(flight->size, dump->rank + 1);
+    if (other && (other->has_frames || !dump->has_frames))
+        dump_free(dump);
+    else
+        g_hash_table_insert(flight->dumps, GINT_TO_POINTER(dump->rank), dump);
+}
+
+// A number in a file's name may be anything; a rank is in the groups that its dump lists.
+static bool is_in_own_groups(const struct flight_dump *dump)
+{
+    for (guint i = 0; i < dump->members->len; i++) {
+        const GArray *ranks = ((struct flight_member *)dump->members->pdata[i])->group->ranks;
+        for (guint position = 0; position < ranks->len; position++)
+            if (g_array_index(ranks, int32_t, position) == dump->rank)
+                return true;
+        if (ranks->len == 0)
+            return true;
+    }
+    return dump->members->len == 0;
+}
+
+const char *flight_read(struct flight *flight, const char *path, struct value *top, size_t size)
+{
+    static const char no_rank[] = "a dump's name must end with its rank, as in nccl_trace_rank_7";
+    int64_t rank = file_number(path);
+    if (rank < 0 || rank >= MODEL_RANKS_MAX)
+        return no_rank;
+    struct flight_dump *dump = dump_new(path, (int32_t)rank);
+    const struct value *version = value_get(top, "comm_lib_version");
+    char text[32];
+    dump->version = version_code(
+        value_text(version ? version : value_get(top, "nccl_version"), text, sizeof(text)));
+    const char *why = flight_read_entries(flight, dump, top, size);
+    if (!why && !is_in_own_groups(dump))
+        why = no_rank;
+    if (why)
+        dump_free(dump);
+    else
+        keep(flight, dump);
+    return why;
+}
+
+static int compare_ranks(gconstpointer left, gconstpointer right)
+{
+    return ((const struct flight_dump *)left)->rank - ((const struct flight_dump *)right)->rank;
+}
+
+static void report(const struct flight *flight)
+{
+    if (flight->copies)
+        sink_note(flight->sink, "left out the second copy of %s",
+                  words_plural(flight->copies, "dump").text);
+    if (flight->foreign_entries)
+        sink_note(flight->sink, "left out %s of backends other than NCCL",
+                  words_plural(flight->foreign_entries, "call").text);
+    if (flight->unknown_entries)
+        sink_note(flight->sink, "left out %s whose function, peer or group is not known",
+                  words_plural(flight->unknown_entries, "call").text);
+}
+
+char *flight_write(struct flight *flight)
+{
+    g_autoptr(GList) dumps = g_list_sort(g_hash_table_get_values(flight->dumps), compare_ranks);
+    bool has_calls = false;
+    for (const GList *at = dumps; at; at = at->next)
+        has_calls |= ((struct flight_dump *)at->data)->calls->len > 0;
+    report(flight);
+    if (!has_calls)
+        return dumps ? g_strdup("the Flight Recorder dumps hold no NCCL operations; run the job "
+                                "with TORCH_FR_BUFFER_SIZE=2000")
+                     : NULL;
+    flight_seat_members(flight);
+    if (sink_failed(flight->sink))
+        return NULL;
+    flight_number(flight);
+    g_autofree uint32_t *defined =
+        g_new0(uint32_t, flight->sources.items->len + flight->stacks.items->len);
+    for (const GList *at = dumps; at; at = at->next)
+        flight_write_tape(flight, at->data, defined);
+    return NULL;
+}

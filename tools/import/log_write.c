@@ -1,0 +1,116 @@
+// Decides whether the logs hold enough to import, and says what they lacked.
+#include "tools/import/log_state.h"
+
+#include "tools/analysis/words.h"
+
+static const char settings_advice[] = "run the job with NCCL_DEBUG=INFO and "
+                                      "NCCL_DEBUG_SUBSYS=INIT,COLL";
+
+static bool is_written(const struct log_process *process)
+{
+    return process->members->len > 0 && !process->duplicate;
+}
+
+// One thread that drives several ranks of a communicator must group their calls.
+static void mark_local_teams(const struct log_team *team)
+{
+    for (guint i = 1; i < team->members->len; i++) {
+        struct log_member *a = team->members->pdata[i - 1];
+        struct log_member *b = team->members->pdata[i];
+        if (a->process == b->process && a->last_tid == b->last_tid)
+            a->team_is_local = b->team_is_local = true;
+    }
+}
+
+// A process whose last calls may be missing, or may wait for unknown peers, is never blamed.
+static void judge_end(const struct log *log, struct log_process *process)
+{
+    for (guint i = 0; i < process->members->len; i++) {
+        const struct log_member *member = process->members->pdata[i];
+        process->unjoined |= !member->team;
+        process->unsure_end |= !member->team || member->collectives.ends_in_hole ||
+                               member->collectives.losses_seen != log_losses(log, process) ||
+                               (member->messages && log_losses(log, process));
+    }
+}
+
+static char *describe_damage(const struct log *log, uint64_t fragments)
+{
+    if (log->losses)
+        return g_strdup_printf("Ray discarded repeated lines in %s; set RAY_DEDUP_LOGS=0",
+                               words_plural(log->losses, "place").text);
+    if (fragments)
+        return g_strdup_printf("%s of the log could not be used (cut short); NCCL_DEBUG_FILE="
+                               "nccl.%%h.%%p.log keeps lines whole",
+                               words_plural(fragments, "line").text);
+    return NULL;
+}
+
+struct totals {
+    uint64_t fragments, duplicates, dropped_warnings;
+    bool unfinished_init;
+    const struct log_warning *first_warning;
+};
+
+static struct totals add_up(const struct log *log)
+{
+    struct totals totals = {.fragments = log->fragments};
+    for (guint i = 0; i < log->processes->len; i++) {
+        const struct log_process *process = log->processes->pdata[i];
+        totals.duplicates += process->duplicate;
+        if (process->duplicate)
+            continue;
+        totals.fragments += process->fragments;
+        totals.dropped_warnings += process->dropped_warnings;
+        if (!totals.first_warning && process->warnings->len)
+            totals.first_warning = process->warnings->pdata[0];
+        for (guint m = 0; m < process->members->len; m++)
+            totals.unfinished_init |= !((struct log_member *)process->members->pdata[m])->complete;
+    }
+    return totals;
+}
+
+static void report(struct log *log, const struct totals *totals)
+{
+    if (log->damage)
+        sink_note(log->sink, "%s", log->damage);
+    if (log->skipped)
+        sink_note(log->sink, "left out %s between lost lines, whose place is not known",
+                  words_plural(log->skipped, "operation").text);
+    if (totals->duplicates)
+        sink_note(log->sink, "left out the second copy of the lines of %s",
+                  words_plural(totals->duplicates, "rank").text);
+    if (totals->dropped_warnings)
+        sink_note(log->sink, "kept each process's first warnings and left out %s more",
+                  words_count(totals->dropped_warnings).text);
+    if (!log->operations)
+        sink_note(log->sink, "the log shows no operations; to see them, %s", settings_advice);
+}
+
+char *log_write(struct log *log)
+{
+    if (!log->records && !log->version)
+        return NULL;
+    for (guint i = 0; i < log->processes->len; i++)
+        log_settle_fragment(log, log->processes->pdata[i]);
+    log_join(log);
+    struct totals totals = add_up(log);
+    if (!log->operations && !totals.unfinished_init)
+        return g_strdup_printf("the log shows no operations; %s%s%s", settings_advice,
+                               totals.first_warning ? ". Its first warning: " : "",
+                               totals.first_warning ? totals.first_warning->text : "");
+    log_number(log);
+    for (guint i = 0; i < log->teams->len; i++)
+        mark_local_teams(log->teams->pdata[i]);
+    g_autofree char *damage = describe_damage(log, totals.fragments);
+    log->damage = damage;
+    for (guint i = 0; i < log->processes->len; i++) {
+        struct log_process *process = log->processes->pdata[i];
+        judge_end(log, process);
+        if (is_written(process))
+            log_write_tape(log, process);
+    }
+    report(log, &totals);
+    log->damage = NULL;
+    return NULL;
+}

@@ -1,0 +1,32 @@
+// Where an import's tapes and remarks go. One tape is open at a time, and the first error sticks.
+#pragma once
+
+#include "format/record.h"
+#include "tools/import/import.h"
+
+struct sink;
+
+struct sink *sink_new(const char *folder, struct import_report *report);
+// Returns false with the first error, if there was one, and then removes the tapes. Frees.
+bool sink_finish(struct sink *sink, GError **error);
+
+const char *sink_folder(const struct sink *sink);
+void sink_note(struct sink *sink, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void sink_fail(struct sink *sink, const char *format, ...) G_GNUC_PRINTF(2, 3);
+bool sink_failed(const struct sink *sink);
+
+// `source` is a value of FACT_SOURCE. `name` may hold any bytes.
+void sink_begin_tape(struct sink *sink, const char *source, const char *name);
+void sink_end_tape(struct sink *sink);
+
+void sink_record(struct sink *sink, const struct record *record);
+void sink_fact(struct sink *sink, const char *name, const char *format, ...) G_GNUC_PRINTF(3, 4);
+void sink_gap(struct sink *sink, enum reason reason);
+void sink_leave(struct sink *sink, uint32_t thread);
+// A GROUP_START, or the end of the group whose first operation is `group`, with its LEAVE.
+void sink_group_call(struct sink *sink, enum record_type type, uint32_t thread, uint64_t group);
+
+// "2.28.9" as FIELD_VERSION holds it, or 0.
+uint32_t version_code(const char *text);
+// The last run of digits in a file's name, or -1.
+int64_t file_number(const char *path);

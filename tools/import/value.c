@@ -1,0 +1,141 @@
+#include "tools/import/value.h"
+
+#include <glib.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <obstack.h>
+#include <string.h>
+
+enum { CHUNK_SIZE = 64 * 1024, KEYS_SEARCHED = 64 };
+
+struct value_pool {
+    struct obstack memory;
+    json_t *json; // holds the texts of values made from it
+    json_error_t error;
+};
+
+struct value_pool *value_pool_new(void)
+{
+    struct value_pool *pool = g_new0(struct value_pool, 1);
+    obstack_specify_allocation(&pool->memory, CHUNK_SIZE, sizeof(void *), g_malloc, g_free);
+    return pool;
+}
+
+void value_pool_free(struct value_pool *pool)
+{
+    if (!pool)
+        return;
+    obstack_free(&pool->memory, NULL);
+    json_decref(pool->json);
+    g_free(pool);
+}
+
+struct value *value_new(struct value_pool *pool, enum value_kind kind)
+{
+    struct value *value = obstack_alloc(&pool->memory, sizeof(*value));
+    *value = (struct value){.kind = kind};
+    return value;
+}
+
+void value_append(struct value_pool *pool, struct value *container, struct value *const *items,
+                  size_t count)
+{
+    if (container->length + count > container->capacity) {
+        container->capacity = MAX(container->length + count, 2 * container->capacity);
+        struct value **grown = obstack_alloc(&pool->memory, container->capacity * sizeof(*grown));
+        for (uint32_t i = 0; i < container->length; i++)
+            grown[i] = container->items[i];
+        container->items = grown;
+    }
+    for (size_t i = 0; i < count; i++)
+        container->items[container->length++] = items[i];
+}
+
+static struct value *text_new(struct value_pool *pool, const char *text)
+{
+    struct value *value = value_new(pool, VALUE_TEXT);
+    value->text = text;
+    value->length = (uint32_t)strlen(text);
+    return value;
+}
+
+// Jansson limits the depth.
+static struct value *convert(struct value_pool *pool, json_t *json)
+{
+    if (json_is_string(json))
+        return text_new(pool, json_string_value(json));
+    bool is_number = json_is_integer(json) || json_is_boolean(json);
+    struct value *value = value_new(pool, is_number              ? VALUE_NUMBER
+                                          : json_is_array(json)  ? VALUE_LIST
+                                          : json_is_object(json) ? VALUE_DICT
+                                                                 : VALUE_OTHER);
+    if (is_number)
+        value->number = json_integer_value(json) + json_is_true(json);
+    for (size_t i = 0; i < json_array_size(json); i++)
+        value_append(pool, value, (struct value *[]){convert(pool, json_array_get(json, i))}, 1);
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at)) {
+        struct value *pair[] = {text_new(pool, json_object_iter_key(at)),
+                                convert(pool, json_object_iter_value(at))};
+        value_append(pool, value, pair, 2);
+    }
+    return value;
+}
+
+struct value *value_from_json(struct value_pool *pool, const uint8_t *bytes, size_t size,
+                              const char **why)
+{
+    pool->json = json_loadb((const char *)bytes, size, 0, &pool->error);
+    *why = pool->error.text;
+    return pool->json ? convert(pool, pool->json) : NULL;
+}
+
+static bool has_text(const struct value *value, const char *text, size_t length)
+{
+    return value && value->length == length && value->kind == VALUE_TEXT &&
+           memcmp(value->text, text, length) == 0;
+}
+
+bool value_is(const struct value *value, const char *text)
+{
+    return has_text(value, text, strlen(text));
+}
+
+struct value *value_get(const struct value *dict, const char *key)
+{
+    size_t length = strlen(key);
+    size_t end = dict && dict->kind == VALUE_DICT ? MIN(dict->length, 2 * KEYS_SEARCHED) : 0;
+    for (size_t i = 0; i < end; i += 2)
+        if (has_text(dict->items[i], key, length))
+            return dict->items[i + 1];
+    return NULL;
+}
+
+size_t value_count(const struct value *list)
+{
+    return list && list->kind == VALUE_LIST ? list->length : 0;
+}
+
+struct value *value_at(const struct value *list, size_t index)
+{
+    return index < value_count(list) ? list->items[index] : NULL;
+}
+
+const char *value_text(const struct value *value, char *buffer, size_t size)
+{
+    *buffer = '\0';
+    if (value && value->kind == VALUE_TEXT)
+        *(char *)mempcpy(buffer, value->text, MIN(value->length, size - 1)) = '\0';
+    else if (value && value->kind == VALUE_NUMBER)
+        g_snprintf(buffer, size, "%" PRId64, value->number);
+    return buffer;
+}
+
+int64_t value_number(const struct value *value, int64_t absent)
+{
+    if (!value || value->kind != VALUE_TEXT)
+        return value && value->kind == VALUE_NUMBER ? value->number : absent;
+    char text[24];
+    char *end;
+    int64_t number = g_ascii_strtoll(value_text(value, text, sizeof(text)), &end, 10);
+    return end > text && !*end ? number : absent;
+}
