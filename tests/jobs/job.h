@@ -129,6 +129,8 @@ struct call job_call_of(struct job *job, size_t count);
 enum record_type job_function(const char *name);
 ncclDataType_t job_datatype(const char *name);
 
+// Makes the call once, since each algorithm connects at its own first use.
+void job_warm_up(struct call call);
 // Swaps data with both neighbours in one group. Send and receive connect at first use too.
 void job_connect_ring(struct job *job, ncclComm_t comm);
 

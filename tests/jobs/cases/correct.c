@@ -138,6 +138,8 @@ SCENARIO(independent_streams)
     struct call calls[2] = {job_call(job), job_call(job)};
     calls[1].comm = job_duplicate(job);
     calls[1].stream = job_stream();
+    job_warm_up(calls[0]);
+    job_warm_up(calls[1]);
     ISSUE(calls[job->rank % 2]);
     ISSUE(calls[1 - job->rank % 2]);
     SYNCHRONIZE(job);

@@ -26,6 +26,8 @@ SCENARIO(crossed)
     calls[1].comm = job_duplicate(job);
     if (!job_chose("link", "stream"))
         calls[1].stream = job_stream();
+    job_warm_up(calls[0]);
+    job_warm_up(calls[1]);
     struct call first = calls[job_faulty(job)], second = calls[!job_faulty(job)];
     CUevent event = job_event();
 
@@ -49,6 +51,7 @@ SCENARIO(crossed_group)
 {
     struct call exchange = job_call(job), collective = job_call(job);
     job_connect_ring(job, job->world);
+    job_warm_up(collective);
     if (job_faulty(job))
         ISSUE(collective);
     NCCL(ncclGroupStart());

@@ -43,11 +43,8 @@ SCENARIO(overlap)
     void *flags;
     CUDA(cuMemHostAlloc(&flags, STREAMS * sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP));
     memset(flags, 0, STREAMS * sizeof(uint32_t));
-    // The first call of a size may connect another algorithm, and block the host for that.
-    ISSUE(waiting);
-    SYNCHRONIZE(job);
-    ISSUE(other);
-    CUDA(cuStreamSynchronize(other.stream));
+    job_warm_up(waiting);
+    job_warm_up(other);
 
     if (job->rank == 0) {
         ISSUE(waiting);

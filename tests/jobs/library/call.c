@@ -50,6 +50,14 @@ struct call job_call(struct job *job)
     return job_call_of(job, job_number("count", 1024));
 }
 
+void job_warm_up(struct call call)
+{
+    puts("connecting");
+    ISSUE(call);
+    CUDA(cuStreamSynchronize(call.stream));
+    puts("connected");
+}
+
 void job_connect_ring(struct job *job, ncclComm_t comm)
 {
     struct call call = job_call_of(job, 1);

@@ -116,6 +116,9 @@ static void *run_rank(void *argument)
             printf("scenario %s\n", chosen.items[i]->name);
         chosen.items[i]->run(job);
         SYNCHRONIZE(job);
+        // One rank's clean-up can wait for the whole GPU, so no other may start new work on it.
+        if (i + 1 < chosen.count)
+            job_barrier(job);
     }
     if (job->world)
         NCCL(ncclCommDestroy(job->world));
