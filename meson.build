@@ -35,15 +35,14 @@ threads = dependency('threads')
 
 # CUDA: the compiler and headers only. Nothing links against the driver or NCCL.
 
-cuda_root = get_option('toolkit_root')
-if cuda_root == ''
+if get_option('toolkit_root') == ''
   nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc')
-  # The nvcc in PATH may be a wrapper, so ask where it really is.
-  nvcc_plan = run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr()
-  cuda_root = import('fs').parent(nvcc_plan.split('_HERE_=')[1].split('\n')[0])
 else
-  nvcc = find_program(cuda_root / 'bin/nvcc')
+  nvcc = find_program(get_option('toolkit_root') / 'bin/nvcc')
 endif
+# The headers need not lie beside nvcc, so ask it. Debian's names no folder: it uses /usr/include.
+nvcc_plan = run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr()
+cuda_root = nvcc_plan.contains(' TOP=') ? nvcc_plan.split(' TOP=')[1].split('\n')[0] : '/usr/lib/cuda'
 
 cuda_flags = ['-isystem', cuda_root / 'include']
 if get_option('nccl_root') != ''

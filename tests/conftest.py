@@ -19,6 +19,12 @@ def pytest_addoption(parser):
     parser.addoption("--sanitized", action="store_true", help="that build has sanitizers")
     parser.addoption("--nccl-tests", type=Path, help="a folder with nccl-tests, built with MPI")
     parser.addoption(
+        "--aarch64",
+        type=Path,
+        metavar="ROOT",
+        help="that build is for aarch64, with libraries under ROOT: run the marked tests in QEMU",
+    )
+    parser.addoption(
         "--nccl",
         action="append",
         default=[],
@@ -32,6 +38,8 @@ def pytest_collection_modifyitems(config, items):
     if config.option.sanitized:
         unfit.add("unsanitized")
     left_out = {item for item in items if any(mark.name in unfit for mark in item.iter_markers())}
+    if config.option.aarch64:
+        left_out |= {item for item in items if not item.get_closest_marker("aarch64")}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
@@ -61,6 +69,7 @@ def machine(request, tmp_path):
         gpu=option.gpu,
         nccl_folders={version: Path(folder).resolve() for version, folder in folders.items()},
         journals=journals,
+        aarch64_root=option.aarch64 and option.aarch64.resolve(),
     )
     if request.node.stash.get(FAILED, False):
         shutil.copytree(journals, tmp_path / "journals", dirs_exist_ok=True)

@@ -26,6 +26,7 @@ def test_fault(launch, nccltape, fault):
     assert re.search(fault.says, text)
 
 
+@pytest.mark.aarch64
 def test_killed_peer(launch, nccltape):
     job = launch("cases", "loop", "steps=-1", "pause=5").wait_for("looping")
     finding = job.kill(1).hang().diagnose().finding

@@ -9,8 +9,14 @@ from support.scenarios import scenario_names
 
 # These need a certain kind of rank, and have tests of their own.
 PARTICULAR = {"overlap", "rounds"}
-# Ranks that share a GPU's context cannot call in opposite orders: a launch can wait for a kernel.
-PROCESSES_ONLY = {"independent_streams"}
+# Threads on one GPU share its hardware queues, so a further stream can end up behind another rank.
+FURTHER_STREAMS = {
+    "crossed",
+    "event_in_group",
+    "independent_streams",
+    "unordered_copy",
+    "unordered_kernel",
+}
 TWINS = [name for name in scenario_names() if name not in PARTICULAR]
 ENDLESS = ("cases", "loop", "steps=-1", "pause=5")
 
@@ -31,14 +37,16 @@ def test_twin(launch, name):
 # A few starts serve for all, since a start on a GPU takes seconds.
 @pytest.mark.time_limit(240)
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.aarch64
 def test_twins_in_a_row(launch, part):
     run_clean(launch, TWINS[part::4], ranks=3 if part % 2 else 2)
 
 
 @pytest.mark.time_limit(180)
 @pytest.mark.parametrize("ranks", [4, pytest.param(8, marks=pytest.mark.sim)])
-def test_twins_as_threads(launch, ranks):
-    names = [name for name in TWINS if name not in PROCESSES_ONLY]
+@pytest.mark.aarch64
+def test_twins_as_threads(launch, machine, ranks):
+    names = [name for name in TWINS if not (machine.gpu and name in FURTHER_STREAMS)]
     run_clean(launch, names, ranks=ranks, threads=True)
 
 

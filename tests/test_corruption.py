@@ -53,6 +53,7 @@ def test_flipped_bit_in_a_message(launch):
     "ranks, choice, culprits",
     [on_gpu_too(2, "", []), on_simulator(8, "", []), on_simulator(8, "rank=5", [5])],
 )
+@pytest.mark.aarch64
 def test_96_wrong_floats(launch, ranks, choice, culprits):
     fault = f"wrong count=96 offset=4096 fn=AllReduce call=2 {choice}"
     job = injected(launch, "in_place count=262144", fault, ranks=ranks)

@@ -17,6 +17,7 @@ def results(job):
 
 
 @pytest.mark.sim
+@pytest.mark.aarch64
 def test_links_libc_alone(machine):
     needed = re.findall(r"\(NEEDED\).*\[(.*)\]", binutils("readelf", "--dynamic", machine.shim))
     # The loader is part of the C library.
@@ -24,6 +25,7 @@ def test_links_libc_alone(machine):
 
 
 @pytest.mark.sim
+@pytest.mark.aarch64
 def test_exports_only_hooks(machine):
     table = binutils("nm", "--dynamic", "--defined-only", machine.shim)
     names = {line.split()[-1] for line in table.splitlines()}
@@ -56,6 +58,7 @@ def test_gpu_option_tells_the_truth(launch, machine):
         pytest.param("static_cudart", marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.aarch64
 def test_route(launch, command):
     job = launch(*command.split(), ranks=1).finish()
     assert [call["call"] for call in job.dump() if call["call"] not in ("Exit", "Step")] == [
@@ -69,6 +72,7 @@ def test_route(launch, command):
     assert job.diagnose()["coverage"]["checksummed"] == 1
 
 
+@pytest.mark.aarch64
 def test_results_are_the_same_and_all_checked(launch):
     plain = launch("cases", "every_function,train", shim=False)
     recorded = launch("cases", "every_function,train")

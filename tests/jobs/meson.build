@@ -45,6 +45,9 @@ endforeach
 
 executable('routes', 'routes.c', c_args: job_flags, dependencies: [cuda_headers, libdl])
 
+if meson.is_cross_build()
+  subdir_done()
+endif
 cudart_static = cc.find_library('cudart_static', dirs: [cuda_root / 'lib64', cuda_root / 'lib'])
 executable(
   'static_cudart',

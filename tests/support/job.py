@@ -78,14 +78,15 @@ class Job:
 
     def start(self) -> None:
         self.folder.mkdir()
-        for rank, env in enumerate(self._environments):
+        for rank, own in enumerate(self._environments):
+            command, env = self.machine.runnable(self._command, own)
             with (
                 open(self.folder / f"{rank}.out", "w") as stdout,
                 open(self.folder / f"{rank}.err", "w") as stderr,
             ):
                 self.processes.append(
                     subprocess.Popen(
-                        self._command,
+                        command,
                         env=env,
                         cwd=self.folder,
                         stdin=subprocess.DEVNULL,

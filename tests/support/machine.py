@@ -24,6 +24,7 @@ class Machine:
     gpu: bool
     nccl_folders: dict[str, Path]
     journals: Path
+    aarch64_root: Path | None = None
 
     @property
     def nccltape(self) -> Path:
@@ -65,3 +66,15 @@ class Machine:
         if self.gpu:
             env |= FOLDED_BY_PROCESS | {"NCCL_DEBUG": "WARN"}
         return env
+
+    def runnable(self, command: list[str], env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The command and environment as they are or, for a cross-built program, under QEMU."""
+        if not self.aarch64_root:
+            return command, env
+        # The loader's variables are for the program, not for QEMU.
+        own = {name: text for name, text in env.items() if not name.startswith("LD_")}
+        folders = [f"{self.aarch64_root}/{lib}/aarch64-linux-gnu" for lib in ("usr/lib", "lib")]
+        qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+        qemu += ["-E", f"LD_LIBRARY_PATH={':'.join([env['LD_LIBRARY_PATH'], *folders])}"]
+        qemu += ["-E", f"LD_PRELOAD={env['LD_PRELOAD']}"]
+        return qemu + command, own

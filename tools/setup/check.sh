@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Part of tools/dev: the linters and the tests. Each appends "PASSED FAILED" to one tally.
 
+NO_TESTS_COLLECTED=5
 TALLY=$BUILD/tally-$$
 trap 'rm -f "$TALLY"' EXIT
 
@@ -58,6 +59,8 @@ suite() {
     say "tests: $1"
     rm -f "$report"
     python3 -m pytest -q --junit-xml "$report" "${@:2}" || status=$?
+    # Arguments may choose tests of which this build runs none.
+    ((status == NO_TESTS_COLLECTED)) && [[ $1 == sanitized || $1 == aarch64 ]] && status=0
     python3 tools/setup/tally.py "$report" "$status" >>"$TALLY"
 }
 
@@ -91,6 +94,12 @@ check() {
         suite plain "${workers[@]}" "$@"
         build_sanitized || stop_unbuilt
         suite sanitized "${workers[@]}" --build "$BUILD/sanitized" --sanitized "$@"
+        if can_emulate_arm; then
+            build_arm || stop_unbuilt
+            suite aarch64 "${workers[@]}" --build "$ARM/build" --aarch64 "$ARM/root" "$@"
+        else
+            say "aarch64: left out, as it needs x86-64 and Debian's arm64 packages"
+        fi
     fi
     wait
     summarize

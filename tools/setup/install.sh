@@ -2,12 +2,12 @@
 # Part of tools/dev: installs what is missing. System packages go through apt; all else goes under
 # build/.
 
-# shellcheck disable=SC2034 # used by tools/dev
-BUILD_PACKAGES=(
-    g++ gcc libc6-dev meson ninja-build pkg-config
+LIBRARY_PACKAGES=(
     libcmocka-dev libdw-dev libglib2.0-dev libjansson-dev libmd-dev libunwind-dev libxxhash-dev
     libzstd-dev
 )
+# shellcheck disable=SC2034 # used by tools/dev
+BUILD_PACKAGES=(g++ gcc libc6-dev meson ninja-build pkg-config "${LIBRARY_PACKAGES[@]}")
 CHECK_PACKAGES=(binutils shellcheck)
 PYTHON_CHECKERS=(mypy==2.5.0 pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8)
 CUDA_WHEELS=(
