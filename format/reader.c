@@ -77,7 +77,7 @@ static int begin_chunk(struct tape_reader *reader, struct record *record)
     const struct chunk_place *chunk = &tape->chunks[reader->next_chunk];
     int gap;
     if (reader->next_chunk++ == 0 && chunk->header.number > 0 &&
-        tape->chunks[tape->chunk_count - 1].header.flags & CHUNK_WRAPPED) {
+        (tape->recent_only || tape->chunks[tape->chunk_count - 1].header.flags & CHUNK_WRAPPED)) {
         record_init_gap(record, REASON_DROPPED);
         gap = 1;
     } else {

@@ -23,6 +23,10 @@ struct trace {
     struct found_journal *journals;
     size_t journal_count;
     char *scan_buffer;
+    // While it is being filled: an earlier look at the same path, and its first tape not yet
+    // passed.
+    const struct trace *earlier;
+    size_t earlier_tape;
 };
 
 // Returns the new, zeroed item, or NULL.
@@ -79,10 +83,12 @@ static int compare_chunks(const void *left, const void *right)
 }
 
 // Chunks are found by their magic, not by walking, so that damage hides only the chunk it is in.
-static int scan_file(int fd, char *buffer, struct list *chunks, uint64_t *file_size)
+// Returns 1 on meeting a chunk numbered below `oldest`, 0 at the file's end, or -errno.
+static int scan_file(int fd, char *buffer, uint64_t start, uint32_t oldest, struct list *chunks,
+                     uint64_t *file_size)
 {
     const size_t magic_size = sizeof(CHUNK_MAGIC) - 1, header_size = sizeof(struct chunk_header);
-    for (uint64_t offset = 0;; offset += SCAN_SIZE - (header_size - 1)) {
+    for (uint64_t offset = start;; offset += SCAN_SIZE - (header_size - 1)) {
         ssize_t size = pread(fd, buffer, SCAN_SIZE, (off_t)offset);
         if (size < 0)
             return -errno;
@@ -97,15 +103,44 @@ static int scan_file(int fd, char *buffer, struct list *chunks, uint64_t *file_s
                 continue;
             if (header.version != FORMAT_VERSION)
                 return -EPROTONOSUPPORT;
+            if (header.number < oldest)
+                return 1;
             struct chunk_place *chunk = list_add(chunks, sizeof(*chunk));
             if (!chunk)
                 return -ENOMEM;
             *chunk = (struct chunk_place){header, offset + (uint64_t)(at - buffer), 0};
         }
-        *file_size = offset + (uint64_t)size;
-        if (size < SCAN_SIZE)
+        if (size < SCAN_SIZE) {
+            *file_size = offset + (uint64_t)size;
             return 0;
+        }
     }
+}
+
+// The last chunk but one that the earlier look found in this file, if that held just one tape.
+static const struct chunk_place *resumption(struct trace *trace, const char *path)
+{
+    const struct trace *earlier = trace->earlier;
+    size_t count = earlier ? earlier->tapes.count : 0, *at = &trace->earlier_tape;
+    while (*at < count && strverscmp(trace_tape_path(earlier, *at), path) < 0)
+        ++*at;
+    if (*at == count || strcmp(trace_tape_path(earlier, *at), path) ||
+        (*at + 1 < count && !strcmp(trace_tape_path(earlier, *at + 1), path)))
+        return NULL;
+    const struct tape *tape = trace_tape(earlier, *at);
+    return tape->chunk_count > 1 ? &tape->chunks[tape->chunk_count - 2] : NULL;
+}
+
+// Newer chunks follow `from`, and once the tape has wrapped they also begin the file.
+static int scan_since(int fd, char *buffer, const struct chunk_place *from, struct list *chunks,
+                      uint64_t *file_size)
+{
+    uint32_t oldest = from ? from->header.number : 0;
+    int result = scan_file(fd, buffer, 0, oldest, chunks, file_size);
+    const struct chunk_place *found = chunks->items;
+    if (result == 1 && from && (!chunks->count || found[chunks->count - 1].offset < from->offset))
+        result = scan_file(fd, buffer, from->offset, oldest, chunks, file_size);
+    return result < 0 ? result : 0;
 }
 
 static int add_tape(struct trace *trace, const char *path, const struct chunk_place *chunks,
@@ -116,6 +151,7 @@ static int add_tape(struct trace *trace, const char *path, const struct chunk_pl
         return -ENOMEM;
     tape->id = chunks->header.tape_id;
     tape->path = path;
+    tape->recent_only = trace->earlier != NULL;
     for (size_t i = 0; i < count; i++) {
         if (i && chunks[i].header.number == chunks[i - 1].header.number)
             continue;
@@ -158,11 +194,14 @@ static int add_file(struct trace *trace, const char *path)
     struct list chunks = {0};
     uint64_t size = 0;
     int error;
-    if (fd < 0 || fstat(fd, &status))
+    if (fd < 0 || fstat(fd, &status)) {
         error = -errno;
-    else
-        error =
-            S_ISREG(status.st_mode) ? scan_file(fd, trace->scan_buffer, &chunks, &size) : -ESPIPE;
+    } else if (!S_ISREG(status.st_mode)) {
+        error = -ESPIPE;
+    } else {
+        size = (uint64_t)status.st_size;
+        error = scan_since(fd, trace->scan_buffer, resumption(trace, path), &chunks, &size);
+    }
     if (fd >= 0)
         close(fd);
 
@@ -290,9 +329,15 @@ static int fill(struct trace *trace, const char *path)
 
 int trace_open(const char *path, struct trace **trace)
 {
+    return trace_open_recent(path, NULL, trace);
+}
+
+int trace_open_recent(const char *path, const struct trace *earlier, struct trace **trace)
+{
     *trace = calloc(1, sizeof(**trace));
     if (!*trace)
         return -ENOMEM;
+    (*trace)->earlier = earlier;
     (*trace)->scan_buffer = malloc(SCAN_SIZE);
     int error = (*trace)->scan_buffer ? fill(*trace, path) : -ENOMEM;
     if (error) {

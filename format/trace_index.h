@@ -17,6 +17,7 @@ struct tape {
     size_t order;
     struct chunk_place *chunks; // by number
     size_t chunk_count;
+    bool recent_only; // older chunks were left out on purpose
     const struct found_journal *journal;
 };
 
