@@ -41,9 +41,9 @@ static bool needs_import(struct input *input, const char *const *paths)
     return true;
 }
 
-static char *read_runs(struct input *input)
+static char *read_runs(struct input *input, const struct trace *earlier)
 {
-    int error = input->trace ? 0 : trace_open(input->tapes, &input->trace);
+    int error = input->trace ? 0 : trace_open_recent(input->tapes, earlier, &input->trace);
     if (error)
         return g_strdup_printf("cannot read %s: %s", input->path, g_strerror(-error));
     if (trace_tape_count(input->trace) == 0 && trace_problem_count(input->trace) > 0)
@@ -74,15 +74,15 @@ static char *choose_run(struct input *input, const char *choice)
     return NULL;
 }
 
-static int open_paths(const char *const *paths, bool may_import, const char *run,
-                      struct input **input, char **problem)
+static int open_paths(const char *const *paths, bool may_import, const struct trace *earlier,
+                      const char *run, struct input **input, char **problem)
 {
     struct input *opened = g_new0(struct input, 1);
     opened->tapes = opened->path = g_strdup(*paths);
     *problem =
         may_import && needs_import(opened, paths) ? import_into_scratch(opened, paths) : NULL;
     if (!*problem)
-        *problem = read_runs(opened);
+        *problem = read_runs(opened, earlier);
     if (!*problem)
         *problem = choose_run(opened, run);
     if (*problem) {
@@ -96,7 +96,13 @@ static int open_paths(const char *const *paths, bool may_import, const char *run
 
 int input_open_quietly(const char *path, const char *run, struct input **input, char **problem)
 {
-    return open_paths((const char *[]){path, NULL}, false, run, input, problem);
+    return input_open_recent(path, run, NULL, input, problem);
+}
+
+int input_open_recent(const char *path, const char *run, const struct trace *earlier,
+                      struct input **input, char **problem)
+{
+    return open_paths((const char *[]){path, NULL}, false, earlier, run, input, problem);
 }
 
 static void report_problems(const struct trace *trace)
@@ -129,7 +135,7 @@ int input_open(const char *path, const char *run, struct input **input)
 int input_open_all(const char *const *paths, const char *run, struct input **input)
 {
     g_autofree char *problem = NULL;
-    if (open_paths(paths, true, run, input, &problem) != 0) {
+    if (open_paths(paths, true, NULL, run, input, &problem) != 0) {
         fail("%s", problem);
         return STATUS_TROUBLE;
     }
@@ -169,16 +175,4 @@ int input_walk(const struct input *input, const char *label, const struct visito
     int error = walk_run(input->run, visitor, progress_update, &why);
     progress_end();
     return error ? fail("cannot read %s: %s", input->path, why) : 0;
-}
-
-int input_diagnose(const struct input *input, const struct diagnose_options *options,
-                   struct verdict **verdict)
-{
-    struct diagnose_options with_progress = options ? *options : (struct diagnose_options){0};
-    with_progress.progress = progress_update;
-    const char *why = NULL;
-    progress_begin("checking");
-    int error = diagnose_run(input->run, &with_progress, verdict, &why);
-    progress_end();
-    return error ? fail("cannot diagnose %s: %s", input->path, why) : 0;
 }

@@ -26,6 +26,9 @@ void input_close(struct input *input);
 // As input_open(), but imports nothing and says nothing: a failure's message goes to *problem, for
 // g_free().
 int input_open_quietly(const char *path, const char *run, struct input **input, char **problem);
+// The same over trace_open_recent().
+int input_open_recent(const char *path, const char *run, const struct trace *earlier,
+                      struct input **input, char **problem);
 
 // `label` names the work on the progress bar.
 int input_walk(const struct input *input, const char *label, const struct visitor *visitor);

@@ -1,6 +1,5 @@
 tools_sources = files(
-  'analysis/finding.c',
-  'analysis/words.c',
+  '../interpose/launcher.c',
   'analysis/data.c',
   'analysis/data_fault.c',
   'analysis/data_judge.c',
@@ -9,6 +8,9 @@ tools_sources = files(
   'analysis/data_repeat.c',
   'analysis/data_sum.c',
   'analysis/data_view.c',
+  'analysis/finding.c',
+  'analysis/timing.c',
+  'analysis/words.c',
   'help.c',
   'import/flight.c',
   'import/flight_entry.c',
@@ -31,7 +33,9 @@ tools_sources = files(
   'import/trail.c',
   'import/value.c',
   'input.c',
+  'input_diagnose.c',
   'locate.c',
+  'manual.c',
   'message.c',
   'options.c',
   'output.c',
@@ -68,11 +72,11 @@ tools_sources = files(
   'symbols/symbols.c',
   'text.c',
   'verb.c',
+  'verbs/dump.c',
   'verbs/help.c',
   'verbs/import.c',
   'verbs/record.c',
   'verbs/replay.c',
-  '../interpose/launcher.c',
 )
 # libstdc++ is there for its demangler.
 demangler = cc.find_library('stdc++')
@@ -97,3 +101,19 @@ tools_library = static_library(
 tools = declare_dependency(link_with: tools_library, dependencies: tools_dependencies)
 
 nccltape = executable('nccltape', 'main.c', dependencies: tools, install: true)
+
+# The command prints both itself, from its table of verbs.
+if meson.can_run_host_binaries()
+  foreach name, how : {
+    'nccltape.1': ['--man', get_option('mandir') / 'man1'],
+    'nccltape.bash': ['--bash-completion', get_option('datadir') / 'bash-completion/completions'],
+  }
+    custom_target(
+      output: name,
+      command: [nccltape, 'help', how[0]],
+      capture: true,
+      install: true,
+      install_dir: how[1],
+    )
+  endforeach
+endif

@@ -1,7 +1,6 @@
 #include "tools/progress.h"
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -12,13 +11,18 @@ static struct {
     const char *label; // NULL while there is nothing to show
     int64_t next_draw;
     bool drawn;
+    bool shows_status;
 } bar;
+
+static bool is_terminal(void)
+{
+    return isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
+}
 
 void progress_begin(const char *label)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bar.lock);
-    bool capable = isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
-    bar.label = capable ? label : NULL;
+    bar.label = is_terminal() && !bar.shows_status ? label : NULL;
     bar.next_draw = g_get_monotonic_time() + FIRST_DRAW_US;
 }
 
@@ -42,6 +46,17 @@ void progress_update(uint64_t done, uint64_t total)
     g_mutex_unlock(&bar.lock);
 }
 
+bool progress_show_status(const char *text)
+{
+    if (!is_terminal())
+        return false;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bar.lock);
+    // With wrapping off, a line too long for the terminal can still be drawn over.
+    fprintf(stderr, "\r\033[?7l%s\033[K\033[?7h", text);
+    bar.drawn = bar.shows_status = true;
+    return true;
+}
+
 void progress_erase(void)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bar.lock);
@@ -52,7 +67,8 @@ void progress_erase(void)
 
 void progress_end(void)
 {
-    progress_erase();
+    if (!bar.shows_status)
+        progress_erase();
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&bar.lock);
     bar.label = NULL;
 }

@@ -28,6 +28,7 @@ struct verb {
 // clang-format off
 #define VERB_TABLE(X) \
     X(record) \
+    X(dump) \
     X(import) \
     X(help)
 // clang-format on
