@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import ROOT, Job, Machine, Tool  # noqa: E402
+from support.tapes import write_tapes  # noqa: E402
 
 DEFAULT_TIME_LIMIT = 90
 FAILED = pytest.StashKey[bool]()
@@ -97,3 +98,9 @@ def launch(machine, tmp_path):
     for job in jobs:
         print(job.describe())
         job.kill()
+
+
+@pytest.fixture
+def write_trace(machine, tmp_path):
+    """Writes made-up tapes into a folder, and returns that."""
+    return lambda tapes, name="trace": write_tapes(machine, tmp_path / name, tapes)

@@ -1,0 +1,1 @@
+executable('make_tapes', 'make_tapes.c', dependencies: [format, glib, jansson])
