@@ -71,7 +71,7 @@ struct walk {
 };
 
 // twalk_r() needs glibc 2.30.
-static _Thread_local struct walk *current_walk;
+static _Thread_local struct walk *current_walk __attribute__((tls_model("initial-exec")));
 
 static void visit_node(const void *node, VISIT order, int depth)
 {

@@ -25,6 +25,7 @@
 #define FACT_POD "pod"
 
 #define FACT_CUDA_VERSION "cuda.version" // of the driver API, such as 13000
+#define FACT_ENCRYPTION "encryption"     // the mode given to ncclSetEncryption
 #define FACT_NET_PLUGIN "net_plugin"
 
 // Followed by the name of an environment variable.

@@ -1,4 +1,4 @@
-// The shim's one entry point for the replayer, which finds it with dlsym(RTLD_DEFAULT).
+// The shim's entry points for the replayer and for jobs, which find them with dlsym(RTLD_DEFAULT).
 #pragma once
 
 #include "format/record.h"
@@ -31,3 +31,6 @@ typedef uint64_t annotate_function(enum annotation what, const struct record *re
 
 // Returns 0 unless `what` says otherwise.
 annotate_function nccltape_annotate;
+
+// For a job to mark the start of a step. Does nothing before its first NCCL call.
+void nccltape_step(uint64_t step);

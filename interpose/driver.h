@@ -18,6 +18,24 @@
     X(launch_configured,  cuLaunchKernelEx,          (const CUlaunchConfig *, CUfunction, void **, void **)) \
     X(device_get,         cuDeviceGet,               (CUdevice *, int)) \
     X(device_attribute,   cuDeviceGetAttribute,      (int *, CUdevice_attribute, CUdevice)) \
+    X(device_name,        cuDeviceGetName,           (char *, int, CUdevice)) \
+    X(device_pci,         cuDeviceGetPCIBusId,       (char *, int, CUdevice)) \
+    X(device_uuid,        cuDeviceGetUuid_v2,        (CUuuid *, CUdevice)) \
+    X(primary_state,      cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *)) \
+    X(primary_retain,     cuDevicePrimaryCtxRetain,  (CUcontext *, CUdevice)) \
+    X(primary_release,    cuDevicePrimaryCtxRelease_v2, (CUdevice)) \
+    X(pointer_attributes, cuPointerGetAttributes,    (unsigned, CUpointer_attribute *, void **, CUdeviceptr)) \
+    X(address_range,      cuMemGetAddressRange_v2,   (CUdeviceptr *, size_t *, CUdeviceptr)) \
+    X(stream_context,     cuStreamGetCtx,            (CUstream, CUcontext *)) \
+    X(stream_flags,       cuStreamGetFlags,          (CUstream, unsigned *)) \
+    X(stream_priority,    cuStreamGetPriority,       (CUstream, int *)) \
+    X(stream_wait,        cuStreamWaitEvent,         (CUstream, CUevent, unsigned)) \
+    X(is_capturing,       cuStreamIsCapturing,       (CUstream, CUstreamCaptureStatus *)) \
+    X(capture_info,       cuStreamGetCaptureInfo_v2, (CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, const CUgraphNode **, size_t *)) \
+    X(event_create,       cuEventCreate,             (CUevent *, unsigned)) \
+    X(event_destroy,      cuEventDestroy_v2,         (CUevent)) \
+    X(event_record,       cuEventRecord,             (CUevent, CUstream)) \
+    X(event_query,        cuEventQuery,              (CUevent)) \
     X(context_current,    cuCtxGetCurrent,           (CUcontext *)) \
     X(context_device,     cuCtxGetDevice,            (CUdevice *)) \
     X(context_push,       cuCtxPushCurrent_v2,       (CUcontext)) \
@@ -33,5 +51,5 @@ struct driver {
 
 extern struct driver driver;
 
-// Fills `driver`. False if there is no driver.
+// Fills `driver`. False if there is no driver, or one too old.
 bool driver_load(void);

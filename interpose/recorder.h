@@ -6,13 +6,38 @@
 // Starts recording if it has not started yet. False if this process is not being recorded.
 bool recorder_start(void);
 
+// A forked child is ABSENT: it has neither the journal nor the threads.
+extern _Atomic enum recorder_state {
+    RECORDER_WAITING,
+    RECORDER_ABSENT,
+    RECORDER_ACTIVE,
+    RECORDER_STOPPED,
+} recorder_state;
+
 // True from a successful start until a fault, a fork or the end of exit.
-bool recorder_active(void);
+static inline bool recorder_active(void)
+{
+    return recorder_state == RECORDER_ACTIVE;
+}
+
+static inline bool recorder_has_run(void)
+{
+    return recorder_state >= RECORDER_ACTIVE;
+}
+
+void recorder_stop(void);
+
+// Stops the recording, with a gap and a warning: a trace that silently lacks calls would mislead.
+void recorder_out_of_memory(void);
 
 // From any thread. False if the record was dropped, which the trace then shows as a gap.
 bool recorder_emit(const struct record *record);
 
 void recorder_fact(const char *name, const char *text);
+void recorder_number_fact(const char *name, uint64_t number);
+void recorder_retire(enum record_type type, uint64_t id);
+
+uint64_t recorder_tape_id(void);
 
 // The value for a TIME field.
 uint64_t recorder_now(void);

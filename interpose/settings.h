@@ -18,8 +18,17 @@
     X(JOURNAL_DIR,   "journal-dir",   "DIR",   "Where journals live; must be a tmpfs (default /dev/shm)")
 // clang-format on
 
+#define DEFAULT_TRACE_DIR "nccltape-trace"
+#define PAYLOAD_ANY_COMM UINT64_MAX
+
+struct payload_choice {
+    enum { PAYLOAD_NONE, PAYLOAD_NAN, PAYLOAD_RANGE } kind;
+    // For a range: the communicator, counted from 0 in each process, and its operations' SEQUENCE.
+    uint64_t comm, first, last;
+};
+
 struct settings {
-    const char *directory;  // with its patterns expanded
+    const char *directory;
     const char *checksum;   // as the tape states it
     uint32_t sample_period; // 0 for no checksums, 1 for all
     bool deep;
@@ -27,10 +36,15 @@ struct settings {
     bool share_with_group;
     bool stacks;
     bool profiler;
-    const char *payload; // NULL for none
+    struct payload_choice payload;
     uint64_t payload_limit;
 };
 
 // Read from the environment at the first call. A value that makes no sense gets one warning and
 // its default.
 const struct settings *settings(void);
+
+// `name` is a NAME of the table. False, and nothing changed, if the text makes no sense. These two
+// need nothing else of the shim.
+bool setting_parse(const char *name, const char *text, struct settings *settings);
+bool setting_is_valid(const char *name, const char *text);

@@ -1,0 +1,103 @@
+#include "interpose/collector.h"
+#include "interpose/background.h"
+#include "interpose/gpu.h"
+#include "interpose/recorder.h"
+#include "interpose/tape_thread.h"
+
+enum {
+    PERIOD_MILLISECONDS = 15,
+    BUSY_PERIOD_MILLISECONDS = 2,
+    BUSY_RESULTS = 256,
+    CATCH_UP_MILLISECONDS = 200,
+    HEARTBEAT_MICROSECONDS = 1000000,
+};
+
+static struct requests requests;
+static _Atomic bool finishing, stopped;
+
+static void collect_results(struct gauge *gauge)
+{
+    struct gauge_result result;
+    uint64_t lost = 0;
+    for (bool more = true; more;) {
+        more = gauge_collect(gauge, &result, &lost);
+        if (lost) {
+            struct record gap;
+            record_init_gap(&gap, REASON_RESULTS_LOST);
+            record_set(&gap, FIELD_COUNT, lost);
+            recorder_emit(&gap);
+            lost = 0;
+        }
+        if (more)
+            progress_report(&result);
+    }
+}
+
+static void collect_events(struct gpu *gpu)
+{
+    // In the default mode, a query here would break a capture in another thread.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    bool entered = gpu_enter(gpu);
+    if (!driver.capture_mode_exchange(&mode))
+        event_marks_collect(&gpu->marks);
+    gpu_leave(entered);
+}
+
+static void collect(struct gpu *gpu)
+{
+    pthread_mutex_lock(&gpu->collecting);
+    if (gpu->alive && !gpu->ending) {
+        if (gpu->gauge)
+            collect_results(gpu->gauge);
+        if (event_marks_waiting(&gpu->marks))
+            collect_events(gpu);
+    }
+    pthread_mutex_unlock(&gpu->collecting);
+}
+
+static void beat(uint64_t time)
+{
+    struct record record;
+    record_init(&record, RECORD_HEARTBEAT);
+    record_set(&record, FIELD_TIME, time);
+    recorder_emit(&record);
+}
+
+static void run(void)
+{
+    uint64_t beaten_at = 0;
+    bool last = false;
+    for (unsigned pause = 0; !last && recorder_active();) {
+        uint32_t asked = requests_wait(&requests, pause);
+        last = finishing;
+        uint64_t now = recorder_now(), before = progress_count();
+        for (struct gpu *gpu = gpu_first(); gpu; gpu = gpu->next)
+            collect(gpu);
+        if (asked != requests.served || now - beaten_at >= HEARTBEAT_MICROSECONDS)
+            beat(beaten_at = now);
+        requests_serve(&requests, asked);
+        tape_thread_report();
+        pause = progress_count() - before > BUSY_RESULTS ? BUSY_PERIOD_MILLISECONDS
+                                                         : PERIOD_MILLISECONDS;
+    }
+    tape_thread_report();
+    stopped = true;
+    requests_serve(&requests, requests.asked);
+}
+
+int collector_start(void)
+{
+    return background_start("nccltape-gpu", run);
+}
+
+void collector_catch_up(void)
+{
+    if (!stopped && recorder_active())
+        requests_ask(&requests, CATCH_UP_MILLISECONDS);
+}
+
+void collector_finish(void)
+{
+    finishing = true;
+    collector_catch_up();
+}

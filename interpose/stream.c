@@ -1,0 +1,139 @@
+#include "interpose/stream.h"
+#include "interpose/cuda_hook.h"
+
+static struct handle_map streams;
+
+static uint32_t define(const struct gpu *gpu, enum stream_kind kind, const int *priority)
+{
+    static _Atomic uint32_t last_id;
+    uint32_t id = ++last_id;
+    struct record record;
+    record_init(&record, RECORD_STREAM);
+    record_set(&record, FIELD_ID, id);
+    record_set_signed(&record, FIELD_DEVICE, gpu->device);
+    record_set(&record, FIELD_STREAM_KIND, kind);
+    if (priority)
+        record_set_signed(&record, FIELD_PRIORITY, *priority);
+    recorder_emit(&record);
+    return id;
+}
+
+uint32_t stream_define_branch(const struct gpu *gpu)
+{
+    return define(gpu, STREAM_GRAPH_BRANCH, NULL);
+}
+
+static void retire(struct stream *stream)
+{
+    if (!stream)
+        return;
+    recorder_retire(RECORD_STREAM, stream->id);
+    if (stream->cells)
+        cells_give_back(&stream->gpu->cells,
+                        (struct cell_range){stream->cells - 1, GAUGE_SPANS_MAX});
+    handle_recycle(&streams, stream);
+}
+
+static struct stream *add(const void *key, CUstream handle, struct gpu *gpu, enum stream_kind kind,
+                          const int *priority)
+{
+    struct stream *stream = handle_allocate(&streams, sizeof(*stream));
+    if (!stream) {
+        recorder_out_of_memory();
+        return NULL;
+    }
+    stream->handle = handle;
+    stream->gpu = gpu;
+    stream->kind = kind;
+    stream->pending = PENDING;
+    stream->cells = 0;
+    stream->id = define(gpu, kind, priority);
+    struct stream *added = handle_add(&streams, key, stream);
+    if (added != stream)
+        retire(stream);
+    return added;
+}
+
+static struct stream *add_created(CUstream handle)
+{
+    CUcontext context;
+    unsigned flags;
+    int priority;
+    struct gpu *gpu =
+        driver_load() && !driver.stream_context(handle, &context) ? gpu_of(context) : NULL;
+    if (!gpu)
+        return NULL;
+    bool entered = gpu_enter(gpu);
+    CUresult result =
+        driver.stream_flags(handle, &flags) ?: driver.stream_priority(handle, &priority);
+    gpu_leave(entered);
+    if (result)
+        return NULL;
+    enum stream_kind kind = flags & CU_STREAM_NON_BLOCKING ? STREAM_NON_BLOCKING : STREAM_BLOCKING;
+    return add(handle, handle, gpu, kind, &priority);
+}
+
+struct stream *stream_of(CUstream handle, struct gpu *gpu)
+{
+    if (handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
+        struct stream *stream = handle_find(&streams, handle);
+        if (stream && stream->gpu->alive)
+            return stream;
+        retire(handle_remove(&streams, handle));
+        return add_created(handle);
+    }
+    if (!gpu && !(gpu = gpu_current()))
+        return NULL;
+    // Keys made from the address of our own structure are no stream's handle.
+    bool legacy = handle == CU_STREAM_LEGACY;
+    const void *key =
+        (const void *)((uintptr_t)gpu + (legacy ? 0 : (uintptr_t)this_thread.state->id << 48 | 1));
+    return handle_find(&streams, key)
+               ?: add(key, handle, gpu, legacy ? STREAM_LEGACY : STREAM_PER_THREAD, NULL);
+}
+
+void stream_add_work(struct stream *stream)
+{
+    struct gpu *gpu = stream->gpu;
+    pending_add(&stream->pending);
+    pending_add(&gpu->pending);
+    atomic_fetch_add_explicit(&stream->work, 1, memory_order_relaxed);
+    if (stream->kind != STREAM_NON_BLOCKING)
+        atomic_fetch_add_explicit(stream->kind == STREAM_LEGACY ? &gpu->legacy_work
+                                                                : &gpu->blocking_work,
+                                  1, memory_order_relaxed);
+}
+
+bool stream_await(struct stream *stream)
+{
+    if (stream->kind != STREAM_NON_BLOCKING) {
+        uint64_t others =
+            stream->kind == STREAM_LEGACY ? stream->gpu->blocking_work : stream->gpu->legacy_work;
+        if (stream->others_seen != others) {
+            stream->others_seen = others;
+            pending_add(&stream->pending);
+        }
+    }
+    return pending_await(&stream->pending);
+}
+
+struct cell_range stream_cells(struct stream *stream)
+{
+    if (!stream->cells) {
+        struct cell_range range = cells_take(&stream->gpu->cells, GAUGE_SPANS_MAX);
+        uint32_t none = 0;
+        if (!range.count)
+            return range;
+        if (!atomic_compare_exchange_strong(&stream->cells, &none, range.first + 1))
+            cells_give_back(&stream->gpu->cells, range);
+    }
+    return (struct cell_range){stream->cells - 1, GAUGE_SPANS_MAX};
+}
+
+static CUresult destroy(CUresult (*real)(CUstream), CUstream handle)
+{
+    retire(handle_remove(&streams, handle));
+    return real(handle);
+}
+
+CUDA_END_HOOK(cuStreamDestroy_v2, "cuStreamDestroy", 4000, destroy, (CUstream stream), (stream))

@@ -1,0 +1,159 @@
+#include "interpose/tape_thread.h"
+#include "format/encoder.h"
+#include "format/journal_recover.h"
+#include "interpose/background.h"
+#include "interpose/recorder.h"
+#include "interpose/settings.h"
+#include "interpose/tape_path.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum {
+    // With the collector's period, this keeps the tape within 100 ms of the GPU.
+    FLUSH_MILLISECONDS = 70,
+    DRAIN_MILLISECONDS = 10,
+    RETRY_MILLISECONDS = 500,
+    FINISH_MILLISECONDS = 2000,
+};
+
+static struct {
+    struct journal *journal;
+    struct encoder *encoder;
+    uint64_t drained; // position in the journal
+    uint64_t flushed_at;
+    bool behind; // the last flush failed
+    struct requests finish;
+    _Atomic int failure;
+    _Atomic bool given_up, reported;
+} tape;
+
+static void note_failure(int error)
+{
+    int none = 0;
+    atomic_compare_exchange_strong(&tape.failure, &none, error);
+}
+
+void tape_thread_report(void)
+{
+    if (!tape.failure || atomic_exchange(&tape.reported, true))
+        return;
+    recorder_warn("cannot write %s: %s; %s", tape.journal->header->tape_path,
+                  strerror(-tape.failure),
+                  tape.given_up ? "the job goes on unrecorded"
+                                : "the job goes on, and its trace may have a gap");
+}
+
+// The file is opened for each flush: that notices a vanished folder, and on NFS it is what shows
+// the new bytes to other hosts.
+static int flush(enum block_end end)
+{
+    int fd = open(tape.journal->header->tape_path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+    int error = fd < 0 ? -errno : encoder_flush(tape.encoder, fd, end);
+    if (fd >= 0 && close(fd) && !error)
+        error = -errno;
+    tape.flushed_at = recorder_now();
+    tape.behind = error != 0;
+    if (!error)
+        journal_release(tape.journal, tape.drained, encoder_position(tape.encoder));
+    return error;
+}
+
+static uint64_t unflushed_words(void)
+{
+    return tape.drained - tape.journal->header->tail;
+}
+
+static int drain(void)
+{
+    int error = tape.behind ? flush(BLOCK_MORE) : 0;
+    // Only as far as there is now, or a busy job could put off its own end for ever.
+    uint64_t end = tape.journal->header->head;
+    struct record record;
+    while (!error && tape.drained < end && journal_read(tape.journal, &tape.drained, &record)) {
+        error = encoder_add(tape.encoder, &record);
+        if (error == -E2BIG) {
+            record_init_gap(&record, REASON_NO_ROOM);
+            error = encoder_add(tape.encoder, &record);
+        }
+        if (!error &&
+            (encoder_is_full(tape.encoder) || unflushed_words() > tape.journal->ring_words / 8))
+            error = flush(BLOCK_MORE);
+    }
+    bool due = recorder_now() - tape.flushed_at >= FLUSH_MILLISECONDS * 1000;
+    return !error && due && unflushed_words() ? flush(BLOCK_MORE) : error;
+}
+
+static int open_tape(void)
+{
+    uint64_t limit = settings()->disk_limit;
+    struct rlimit file_size;
+    if (!getrlimit(RLIMIT_FSIZE, &file_size))
+        limit = MAX(MIN(limit, file_size.rlim_cur), 1);
+    tape.encoder = encoder_new(tape.journal->tape_id, (struct tape_position){0}, limit);
+    if (!tape.encoder)
+        return -ENOMEM;
+    return tape_path_create(tape.journal->header->tape_path, tape.journal->header->tape_mode);
+}
+
+// Returns 0 once the tape is closed, or an error that waiting will not cure.
+static int keep_tape(void)
+{
+    for (unsigned pause = 0;;) {
+        bool finishing = requests_wait(&tape.finish, pause) != 0;
+        uint64_t before = tape.drained;
+        int error = drain();
+        if (!error && finishing)
+            error = flush(BLOCK_CLOSED);
+        if (finishing || error == -ENOENT || error == -ENOTDIR || error == -ENOMEM)
+            return error;
+        if (error)
+            note_failure(error);
+        bool busy = tape.drained - before > tape.journal->ring_words / 64;
+        pause = error ? RETRY_MILLISECONDS : busy ? 1 : DRAIN_MILLISECONDS;
+    }
+}
+
+static void run(void)
+{
+    background_leave_descriptors();
+    int error = open_tape();
+    bool opened = !error;
+    if (opened)
+        error = keep_tape();
+    if (error) {
+        tape.given_up = !tape.finish.asked || !opened;
+        note_failure(error);
+        recorder_stop();
+    }
+    // After any other failure, the journal holds what the tape lacks.
+    if (tape.journal->path[0] && (!error || !opened || error == -ENOENT || error == -ENOTDIR))
+        unlink(tape.journal->path);
+    requests_serve(&tape.finish, 1);
+}
+
+// In a thread of its own, as another job's disk may be frozen.
+static void recover_others(void)
+{
+    background_leave_descriptors();
+    journals_recover();
+}
+
+int tape_thread_start(struct journal *journal)
+{
+    tape.journal = journal;
+    int error = background_start("nccltape-write", run);
+    if (!error)
+        background_start("nccltape-tidy", recover_others);
+    return error;
+}
+
+void tape_thread_finish(void)
+{
+    if (!requests_ask(&tape.finish, FINISH_MILLISECONDS))
+        note_failure(-ETIMEDOUT);
+    tape_thread_report();
+}

@@ -1,0 +1,14 @@
+// The thread that moves the journal to the tape. It alone waits for the disk.
+#pragma once
+
+#include "format/journal.h"
+
+// Also has the journals of dead processes added to their tapes. 0 or -errno.
+int tape_thread_start(struct journal *journal);
+
+// Has the tape closed and the journal removed, waiting a limited time. If that runs out, the
+// journal stays for a reader to find.
+void tape_thread_finish(void);
+
+// Prints the warning that the thread has for the user, once. It has no stderr of its own.
+void tape_thread_report(void);

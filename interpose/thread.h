@@ -1,0 +1,87 @@
+// What the shim keeps for each of the job's threads, and the steps that every hook takes.
+#pragma once
+
+#include "interpose/buffers.h"
+#include "interpose/group.h"
+#include "interpose/handles.h"
+#include "interpose/nccl_library.h"
+#include "interpose/recorder.h"
+
+#include <errno.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+// Passed on to a later thread when its own has ended.
+struct thread {
+    struct handle_entry entry;
+    uint32_t id;
+    uint64_t last_operation;
+    // From the replayer.
+    bool has_original, has_stack;
+    uint64_t original;
+    uint32_t stack;
+    struct group groups[NCCL_LIBRARIES_MAX];
+    struct allocation allocations[ALLOCATION_SLOTS];
+    struct recent_copies copies;
+};
+
+// Kept small: it takes static thread-local storage in every process that preloads the shim.
+struct thread_local_state {
+    struct thread *state;
+    int saved_errno;
+    // In a hook, or on a thread that NCCL or the shim started: these calls are not the job's.
+    bool inside;
+    // The replayer's own work.
+    bool muted;
+    // In the dlsym() hook, which another interposer may call back.
+    bool resolving;
+};
+
+extern _Thread_local struct thread_local_state this_thread
+    __attribute__((tls_model("initial-exec")));
+
+// Called once, when recording starts.
+void thread_start(void);
+
+// Gives the thread its state. False if it turns out to be NCCL's, or there is no memory.
+bool thread_attach(void);
+
+// True if this call is to be recorded; hook_leave() must then follow.
+static inline bool hook_enter(void)
+{
+    if (!recorder_active() || this_thread.inside || this_thread.muted)
+        return false;
+    this_thread.inside = true;
+    this_thread.saved_errno = errno;
+    return this_thread.state || thread_attach();
+}
+
+static inline void hook_leave(void)
+{
+    errno = this_thread.saved_errno;
+    this_thread.inside = false;
+}
+
+// The same as hook_enter(), but starts the recording if this is the first NCCL call.
+bool hook_enter_nccl(void);
+
+// Makes the real call, so that errno is as it would be without the hook.
+#define CALL_REAL(call)                   \
+    ({                                    \
+        errno = this_thread.saved_errno;  \
+        __auto_type call_result = (call); \
+        this_thread.saved_errno = errno;  \
+        call_result;                      \
+    })
+
+// Begins the record of a call with its thread, time and stack.
+void call_init(struct record *record, enum record_type type);
+
+// The same without the time, for calls that are many and do not wait.
+void call_init_untimed(struct record *record, enum record_type type);
+
+// Begins the LEAVE of this thread's call.
+void leave_init(struct record *record, int result);
+
+// Writes the LEAVE of a CUDA call, and returns its result.
+int leave_cuda(int result);
