@@ -68,6 +68,7 @@ shim = shared_module(
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   ],
   link_depends: 'exports.map',
+  c_args: '-ftls-model=initial-exec',
   gnu_symbol_visibility: 'hidden',
   build_by_default: get_option('b_sanitize') == 'none',
   install: true,

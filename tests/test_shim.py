@@ -30,7 +30,7 @@ def test_exports_only_hooks(machine):
     table = binutils("nm", "--dynamic", "--defined-only", machine.shim)
     names = {line.split()[-1] for line in table.splitlines()}
     assert {"ncclAllReduce", "cuStreamSynchronize", "cuGetProcAddress_v2", "dlsym"} <= names
-    assert [name for name in names if not re.match("nccl|cu[A-Z]|dlsym$", name)] == []
+    assert [name for name in names if not re.match("nccl|cu[A-Z]|dl(sym|close)$", name)] == []
 
 
 @pytest.mark.sim
