@@ -11,6 +11,8 @@ tools_sources = files(
   'analysis/finding.c',
   'analysis/timing.c',
   'analysis/words.c',
+  'export/clocks.c',
+  'export/timeline.c',
   'help.c',
   'import/flight.c',
   'import/flight_entry.c',
@@ -73,10 +75,13 @@ tools_sources = files(
   'text.c',
   'verb.c',
   'verbs/dump.c',
+  'verbs/export.c',
   'verbs/help.c',
   'verbs/import.c',
   'verbs/record.c',
   'verbs/replay.c',
+  'verbs/stats.c',
+  'views/tally.c',
 )
 # libstdc++ is there for its demangler.
 demangler = cc.find_library('stdc++')

@@ -30,6 +30,8 @@ struct verb {
     X(record) \
     X(dump) \
     X(import) \
+    X(stats) \
+    X(export) \
     X(help)
 // clang-format on
 

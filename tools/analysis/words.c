@@ -60,6 +60,11 @@ struct words words_duration(uint64_t microseconds)
     return words_format("%" PRIu64 " h %" PRIu64 " min", seconds / 3600, seconds / 60 % 60);
 }
 
+struct words words_version(unsigned version)
+{
+    return words_format("%u.%u.%u", version / 10000, version / 100 % 100, version % 100);
+}
+
 struct words words_ranks(const GArray *ranks)
 {
     if (ranks->len == 0)

@@ -13,6 +13,7 @@ struct words words_count(uint64_t count);                    // 1,048,576
 struct words words_plural(uint64_t count, const char *noun); // 1 rank, 1,024 ranks
 struct words words_bytes(uint64_t bytes);                    // 64 bytes, 32 MiB
 struct words words_duration(uint64_t microseconds);          // 2.5 s, 9 min 58 s
+struct words words_version(unsigned version);                // 2.28.9
 // Of ascending int32_t: "rank 5", "ranks 0-4,6-63", or "ranks 0,2,4,… (512 in all)".
 struct words words_ranks(const GArray *ranks);
 struct words words_rank(const struct rank *rank); // rank 5

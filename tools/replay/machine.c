@@ -115,8 +115,3 @@ unsigned run_nccl_version(const struct run *run)
             return (unsigned)record_get(comm->members[i].definition, FIELD_VERSION, 0);
     return 0;
 }
-
-struct words words_version(unsigned version)
-{
-    return words_format("%u.%u.%u", version / 10000, version / 100 % 100, version % 100);
-}

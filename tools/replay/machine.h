@@ -29,4 +29,3 @@ void library_free(struct library *library);
 
 // The NCCL that the run's first communicator had, or 0.
 unsigned run_nccl_version(const struct run *run);
-struct words words_version(unsigned version); // 2.28.9

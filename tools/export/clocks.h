@@ -1,0 +1,18 @@
+// Puts the host and GPU clocks of a run on one axis. A GPU's clock is tied to its host's by the
+// operation that started soonest after its call. Hosts are tied to each other by collectives, which
+// end together; only where there is none does the time of day decide.
+#pragma once
+
+#include "tools/input.h"
+
+struct clocks;
+
+// Walks the run. Returns 0, or STATUS_TROUBLE after a message.
+int clocks_align(const struct input *input, struct clocks **clocks);
+void clocks_free(struct clocks *clocks);
+
+// All in microseconds from the start of the run.
+double clocks_host(const struct clocks *clocks, const struct process *process, uint64_t time);
+// NAN if the mark has no time.
+double clocks_gpu(const struct clocks *clocks, const struct call *call, const struct mark *mark);
+double clocks_end(const struct clocks *clocks);
