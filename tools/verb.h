@@ -28,6 +28,7 @@ struct verb {
 // clang-format off
 #define VERB_TABLE(X) \
     X(record) \
+    X(diagnose) \
     X(dump) \
     X(import) \
     X(stats) \

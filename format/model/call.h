@@ -130,7 +130,8 @@ struct match {
     // it was never made or not recorded.
     uint32_t size, present;
     const struct call *const *calls;
-    const struct call *first; // the first that is not NULL
+    const struct call *const *made; // the `present` ones alone, in no particular order
+    const struct call *first;       // the first that is not NULL
     // Bits of enum difference. Calls that only move data are compared by bytes, as NCCL does.
     unsigned differences;
     bool finished; // all `size` calls are present and FINISHED
@@ -141,6 +142,8 @@ const struct member *lane_member(const struct lane *lane, uint32_t slot);
 
 // False if that member's tape is missing, or may lack its last calls in the lane.
 bool lane_end_is_known(const struct lane *lane, uint32_t slot);
+
+uint64_t lane_call_count(const struct lane *lane, uint32_t slot);
 
 // A hash of the arguments of all that member's calls in the lane.
 uint64_t lane_signature(const struct lane *lane, uint32_t slot);
@@ -178,3 +181,5 @@ const char *call_state_name(enum call_state state);
 // before walk_close(). Both accept NULL.
 const struct call *call_hold(const struct call *call);
 void call_release(const struct call *call);
+// The same, for a container to call.
+void call_release_notify(void *call);

@@ -75,6 +75,7 @@ static void seat(struct member *member, struct local_comm *local)
         .definition = local->definition,
         .created_at = local->created_at,
         .operations = local->operations,
+        .ended = local->retired_at != UNKNOWN_NUMBER,
     };
     local->member = member;
 }

@@ -22,7 +22,7 @@ struct matcher {
     void *context;
     struct side_state *sides;
     struct lane_state *lanes;
-    const struct call **calls; // of the match being handed out
+    const struct call **calls, **made; // of the match being handed out
     struct pending *newest, *spare;
     uint64_t order;
     struct match match;
@@ -55,6 +55,7 @@ struct matcher *matcher_new(const struct run *run, const struct visitor *visitor
         largest = MAX(largest, lane->size);
     }
     matcher->calls = g_new0(const struct call *, largest);
+    matcher->made = g_new(const struct call *, largest);
     return matcher;
 }
 
@@ -75,6 +76,7 @@ void matcher_free(struct matcher *matcher)
     g_free(matcher->sides);
     g_free(matcher->lanes);
     g_free(matcher->calls);
+    g_free(matcher->made);
     g_free(matcher);
 }
 
@@ -112,13 +114,14 @@ static void show(struct matcher *matcher, const struct pending *pending, struct 
         .size = lane->size,
         .present = count,
         .calls = matcher->calls,
+        .made = matcher->made,
         .finished = count == lane->size,
     };
     struct node *first = calls, *node = calls;
     // Calls with unknown arguments differ from none, so the one to compare with must have them.
     const struct call *known = &calls->call;
     for (uint32_t i = 0; i < count; i++, node = node->next) {
-        matcher->calls[node->side->slot] = &node->call;
+        matcher->calls[node->side->slot] = matcher->made[i] = &node->call;
         match->finished &= node->call.state == CALL_FINISHED;
         first = node->side->slot < first->side->slot ? node : first;
         if (!looks_alike(known, &node->call)) {

@@ -1,6 +1,7 @@
 model_library = static_library(
   'model',
   'call.c',
+  'causes.c',
   'comms.c',
   'cursor.c',
   'id_map.c',
@@ -14,6 +15,7 @@ model_library = static_library(
   'run.c',
   'scan.c',
   'scope.c',
+  'sites.c',
   'stack_table.c',
   'survey.c',
   'walk.c',

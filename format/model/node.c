@@ -111,3 +111,8 @@ void call_release(const struct call *call)
     if (call)
         node_release(node_of(call));
 }
+
+void call_release_notify(void *call)
+{
+    call_release(call);
+}

@@ -59,6 +59,7 @@ struct member {
     const struct record *definition; // its last COMM record; NULL if it was not observed
     const struct stack *created_at;  // or NULL
     uint64_t operations;
+    bool ended; // it was destroyed or aborted
 };
 
 struct comm {

@@ -1,0 +1,11 @@
+// Findings about ranks that others wait for, and that wait for nobody.
+#pragma once
+
+#include "tools/analysis/inquiry.h"
+
+// One finding for these struct absentee, all of one sort of site: operations or host calls.
+struct finding *absence_report(struct inquiry *inquiry, const GArray *absentees);
+
+// For a site whose missing calls belong to ranks that went on without them, or to most of the
+// communicator: a missing_call or extra_call. NULL if it is neither.
+struct finding *absence_report_uneven(struct inquiry *inquiry, const struct site *site);

@@ -1,0 +1,361 @@
+#include "tools/analysis/hang.h"
+
+#include "tools/analysis/absence.h"
+#include "tools/analysis/failures.h"
+#include "tools/analysis/history.h"
+#include "tools/analysis/setup.h"
+#include "tools/analysis/words.h"
+
+struct hang {
+    struct inquiry *inquiry;
+    struct circles *circles;
+    GHashTable *longest; // struct finding to the struct site with its longest wait
+    struct finding *uneven, *stall;
+    bool found; // some cause has a finding that names it
+};
+
+static void attach(struct hang *hang, struct finding *finding, const struct cause *cause)
+{
+    const struct site *longest = g_hash_table_lookup(hang->longest, finding);
+    for (guint i = 0; i < cause->behind->len; i++) {
+        const struct site *site = cause->behind->pdata[i];
+        for (uint32_t j = 0; j < site->count; j++) {
+            const struct party *party = &site->parties[j];
+            if (party_waits(party) && !rank_set_has(finding->culprits, party->rank->number))
+                finding_add_waiting(finding, party->rank);
+        }
+        longest = !longest || site->longest > longest->longest ? site : longest;
+    }
+    if (longest)
+        g_hash_table_insert(hang->longest, finding, (void *)longest);
+    hang->found = true;
+}
+
+// What is known already
+
+static struct finding *held_against_party(const struct inquiry *inquiry, const struct site *site)
+{
+    for (uint32_t i = 0; i < site->count; i++) {
+        const struct party *party = &site->parties[i];
+        if (party->rank && party->role != PARTY_PASSED && inquiry->of_rank[party->rank->index])
+            return inquiry->of_rank[party->rank->index];
+    }
+    return NULL;
+}
+
+// Calls that finished with other arguments leave the lane in step, so a later absence is news.
+static bool upsets(const struct inquiry *inquiry, const struct finding *finding,
+                   const struct site *site)
+{
+    const struct history *history = histories_get(inquiry->histories, site->lane);
+    bool in_step = finding->kind == FINDING_ORDER_MISMATCH ||
+                   (finding->kind == FINDING_ARGUMENT_MISMATCH && history &&
+                    history->mismatch_finished && !history->empties->len);
+    return finding->order <= site->order && (!in_step || !site->absent);
+}
+
+static struct finding *explanation(struct hang *hang, const struct site *site)
+{
+    const struct inquiry *inquiry = hang->inquiry;
+    if (!site->lane) {
+        struct finding *finding = inquiry->of_comm[site->comm->index];
+        return finding && finding->kind == FINDING_INIT_INCOMPLETE ? finding : NULL;
+    }
+    struct finding *finding = inquiry->of_lane[site->lane->index];
+    return finding && upsets(inquiry, finding, site) ? finding
+                                                     : circles_explain(hang->circles, site);
+}
+
+static bool is_explained(void *hang, const struct site *site)
+{
+    return explanation(hang, site) != NULL;
+}
+
+static struct finding *earlier_finding(const struct inquiry *inquiry, const struct cause *cause)
+{
+    for (guint i = 0; i < cause->sites->len; i++) {
+        const struct site *site = cause->sites->pdata[i];
+        struct finding *finding =
+            held_against_party(inquiry, site) ?: inquiry->of_comm[site->comm->index];
+        if (finding)
+            return finding;
+    }
+    return NULL;
+}
+
+// Stalls
+
+// The ranks in each role, over all the sites of a cause.
+struct cast {
+    GArray *of_role[PARTY_UNSEEN + 1];
+    bool running, imported;
+};
+
+static struct cast cast_of(const struct cause *cause)
+{
+    struct cast cast = {0};
+    for (size_t i = 0; i < G_N_ELEMENTS(cast.of_role); i++)
+        cast.of_role[i] = rank_set_new();
+    for (guint i = 0; i < cause->sites->len; i++) {
+        const struct site *site = cause->sites->pdata[i];
+        for (uint32_t j = 0; j < site->count; j++) {
+            const struct party *party = &site->parties[j];
+            // A member that cannot be named is still one that was not seen.
+            rank_set_add(cast.of_role[party->role], party->rank ?: &(struct rank){.number = -1});
+            cast.running |= party->call && party->call->process->status.end == TAPE_END_RUNNING;
+            cast.imported |= party->call && party->call->process->origin == PROCESS_IMPORTED;
+        }
+    }
+    return cast;
+}
+
+static const char *role_words(enum party_role role)
+{
+    return role == PARTY_IN_CALL       ? "never returned from "
+           : role == PARTY_NOT_STARTED ? "never started "
+           : role == PARTY_PASSED      ? "finished "
+                                       : "waits in ";
+}
+
+static char *stall_summary(const struct cast *cast, const struct site *site,
+                           const GArray **culprits)
+{
+    const GArray *unstarted = cast->of_role[PARTY_NOT_STARTED],
+                 *in_call = cast->of_role[PARTY_IN_CALL];
+    struct words call = words_call_on_comm(site->shown);
+    if (unstarted->len) {
+        *culprits = unstarted;
+        return g_strdup_printf("the kernel of %s never started on %s", call.text,
+                               words_ranks(unstarted).text);
+    }
+    if (cast->of_role[PARTY_UNSEEN]->len)
+        return g_strdup_printf("%s never finished, and the trace does not show all its ranks",
+                               call.text);
+    if (!in_call->len)
+        return g_strdup_printf(
+            "all ranks entered %s with matching arguments, and it never finished%s", call.text,
+            cast->of_role[PARTY_PASSED]->len ? " on some" : "");
+    // Setting up a connection keeps both ends in the call, so only a lone rank is singled out.
+    if (in_call->len == 1 && site->count > 1)
+        *culprits = in_call;
+    return g_strdup_printf("the host call %s never returned on %s", call.text,
+                           words_ranks(in_call).text);
+}
+
+static struct finding *report_stall(struct hang *hang, const struct cause *cause,
+                                    const struct cast *cast)
+{
+    const struct site *site = cause->sites->pdata[0];
+    for (guint i = cause->sites->len; i-- > 0;)
+        for (uint32_t j = 0; j < ((const struct site *)cause->sites->pdata[i])->count; j++)
+            if (((const struct site *)cause->sites->pdata[i])->parties[j].role == PARTY_NOT_STARTED)
+                site = cause->sites->pdata[i];
+    const GArray *culprits = NULL, *unseen = cast->of_role[PARTY_UNSEEN];
+    g_autofree char *summary = stall_summary(cast, site, &culprits);
+    bool sure = !unseen->len && !cast->running && !cast->imported;
+    struct finding *finding = inquiry_add_at(
+        hang->inquiry, is_creation(site->shown->type) ? FINDING_INIT_INCOMPLETE : FINDING_STALLED,
+        sure ? CERTAINTY_PROVEN : CERTAINTY_SUSPECT, site, summary);
+    if (culprits)
+        g_array_append_vals(finding->culprits, culprits->data, culprits->len);
+    for (int role = PARTY_BEHIND; role >= PARTY_PASSED; role--)
+        for (uint32_t i = 0; i < site->count; i++)
+            if (site->parties[i].call && (int)site->parties[i].role == role)
+                finding_show_call(finding, site->parties[i].call,
+                                  role_words(site->parties[i].role));
+    if (unseen->len && g_array_index(unseen, int32_t, 0) >= 0)
+        finding_detail(finding, "The trace lacks this part of %s, where the cause may be.",
+                       words_ranks(unseen).text);
+    if (cast->of_role[PARTY_NOT_STARTED]->len)
+        finding_next(finding, "look at what else is on that stream: a kernel that does not end, a "
+                              "host function, or a GPU in trouble (dmesg shows Xid errors)");
+    else if (!culprits && !unseen->len && !setup_explain(hang->inquiry->setup, finding))
+        finding_next(finding, "the program's calls agree, so check the network and the GPUs, and "
+                              "run with NCCL_DEBUG=WARN");
+    return finding;
+}
+
+// A stall that names nobody may just be the far end of another cause, so those come last.
+static void judge_stall(struct hang *hang, const struct cause *cause, bool anonymous_ones)
+{
+    struct cast cast = cast_of(cause);
+    bool names_someone =
+        cast.of_role[PARTY_NOT_STARTED]->len ||
+        (cast.of_role[PARTY_IN_CALL]->len == 1 && !cast.of_role[PARTY_UNSEEN]->len);
+    // A log that lacks a rank shows nothing about a hang.
+    bool shows = !cast.imported || !cast.of_role[PARTY_UNSEEN]->len;
+    if (shows && names_someone != anonymous_ones) {
+        struct finding *finding = earlier_finding(hang->inquiry, cause) ?: hang->stall;
+        if (!finding && (names_someone || !hang->found))
+            finding = hang->stall = report_stall(hang, cause, &cast);
+        if (finding)
+            attach(hang, finding, cause);
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(cast.of_role); i++)
+        g_array_unref(cast.of_role[i]);
+}
+
+// Absences
+
+struct absences {
+    GArray *plain;   // of struct absentee
+    GArray *errors;  // ranks that got an error first, which may be another's doing
+    GArray *aborted; // of struct absentee that gave up, which may be too
+    GPtrArray *causes;
+};
+
+static struct finding *judge_uneven(struct hang *hang, const struct site *site)
+{
+    struct inquiry *inquiry = hang->inquiry;
+    if (!site->lane || inquiry->of_lane[site->lane->index])
+        return site->lane && hang->uneven == inquiry->of_lane[site->lane->index] ? hang->uneven
+                                                                                 : NULL;
+    if (hang->uneven)
+        return held_against_party(inquiry, site)
+                   ?: hang->uneven->culprits->len ? NULL
+                                                  : hang->uneven;
+    hang->uneven = inquiry->of_lane[site->lane->index] = absence_report_uneven(inquiry, site);
+    if (hang->uneven)
+        inquiry_holds_against_culprits(inquiry, hang->uneven);
+    return hang->uneven;
+}
+
+// Returns the finding that accounts for the absentee, or NULL once it has been put aside.
+static struct finding *sort_absentee(struct hang *hang, const struct absentee *absentee,
+                                     struct absences *absences)
+{
+    const struct inquiry *inquiry = hang->inquiry;
+    struct finding *finding = inquiry->of_rank[absentee->rank->index];
+    if (finding && (finding->kind != FINDING_ARGUMENT_MISMATCH || finding->waiting->len ||
+                    failures_sort(inquiry->failures, absentee->rank)))
+        return finding;
+    if (failures_sort(inquiry->failures, absentee->rank)) {
+        rank_set_add(absences->errors, absentee->rank);
+        return NULL;
+    }
+    if (absentee->party->role == PARTY_ABSENT && (finding = judge_uneven(hang, absentee->site)))
+        return finding;
+    bool gave_up = waits_whereabouts(inquiry->waits, absentee->rank)->abort;
+    g_array_append_vals(gave_up ? absences->aborted : absences->plain, absentee, 1);
+    return NULL;
+}
+
+static struct finding *report_absences(struct hang *hang, const struct absences *absences)
+{
+    struct inquiry *inquiry = hang->inquiry;
+    if (absences->plain->len)
+        return absence_report(inquiry, absences->plain);
+    // Whatever else was found is what made them fail or give up.
+    if (hang->found || (inquiry->verdict->findings->len && absences->errors->len))
+        return inquiry->verdict->findings->pdata[0];
+    return failures_report(inquiry->failures, FAILURE_UNCLEAR, absences->errors)
+               ?: absences->aborted->len
+                  ? absence_report(inquiry, absences->aborted)
+                  : failures_report(inquiry->failures, FAILURE_REMOTE, absences->errors);
+}
+
+static void judge_absences(struct hang *hang, const GPtrArray *causes)
+{
+    struct absences absences = {
+        .plain = g_array_new(false, false, sizeof(struct absentee)),
+        .errors = rank_set_new(),
+        .aborted = g_array_new(false, false, sizeof(struct absentee)),
+        .causes = g_ptr_array_new(),
+    };
+    for (guint i = 0; i < causes->len; i++) {
+        const struct cause *cause = causes->pdata[i];
+        struct finding *finding = NULL;
+        for (guint j = 0; j < cause->absentees->len; j++)
+            finding =
+                sort_absentee(hang, &g_array_index(cause->absentees, struct absentee, j), &absences)
+                    ?: finding;
+        if (finding)
+            attach(hang, finding, cause);
+        else if (cause->kind == CAUSE_ABSENCE)
+            g_ptr_array_add(absences.causes, (void *)cause);
+    }
+    struct finding *finding =
+        absences.causes->len || absences.plain->len ? report_absences(hang, &absences) : NULL;
+    for (guint i = 0; finding && i < absences.causes->len; i++)
+        attach(hang, finding, absences.causes->pdata[i]);
+    g_array_unref(absences.plain);
+    g_array_unref(absences.errors);
+    g_array_unref(absences.aborted);
+    g_ptr_array_unref(absences.causes);
+}
+
+// A small send can finish with no receive, and the job with it.
+static void judge_orphans(struct hang *hang, const GPtrArray *sites)
+{
+    for (guint i = 0; !hang->found && !hang->uneven && i < sites->len; i++) {
+        const struct site *site = sites->pdata[i];
+        const struct stack *where;
+        bool all_left = site->lane && site->absent && site->shown->state == CALL_FINISHED &&
+                        !hang->inquiry->of_comm[site->comm->index];
+        for (uint32_t j = 0; all_left && j < site->count; j++)
+            all_left = waits_has_left(hang->inquiry->waits, site->parties[j].member, &where);
+        if (all_left && !held_against_party(hang->inquiry, site) && judge_uneven(hang, site))
+            finding_detail(hang->uneven, "The call finished only because NCCL buffered its data.");
+    }
+}
+
+static void note_short_waits(struct hang *hang, const GPtrArray *sites)
+{
+    const struct site *longest = NULL;
+    for (guint i = 0; i < sites->len; i++) {
+        const struct site *site = sites->pdata[i];
+        if (call_is_unfinished(site->shown) && !site->hung &&
+            (!longest || site->longest > longest->longest))
+            longest = site;
+    }
+    if (longest && !hang->inquiry->verdict->findings->len &&
+        longest->shown->process->status.end != TAPE_END_RUNNING)
+        verdict_note(
+            hang->inquiry->verdict,
+            "The job ended with %s unfinished. No rank was seen to wait in NCCL for %s, so "
+            "that is not taken for a hang.",
+            words_call_on_comm(longest->shown).text, words_duration(hang->inquiry->patience).text);
+}
+
+static void describe_waits(const struct hang *hang)
+{
+    const GPtrArray *findings = hang->inquiry->verdict->findings;
+    for (guint i = 0; i < findings->len; i++) {
+        struct finding *finding = findings->pdata[i];
+        const struct site *site = g_hash_table_lookup(hang->longest, finding);
+        if (!site || !site->longest || !finding->waiting->len)
+            continue;
+        bool here = site->order == finding->order;
+        finding_detail(
+            finding, "%s %s waited %s %s%s%s.", words_plural(finding->waiting->len, "rank").text,
+            finding->waiting->len == 1 ? "has" : "have",
+            finding->waiting->len == 1 ? "for" : "for up to", words_duration(site->longest).text,
+            here ? "" : ", in ", here ? "" : words_call_on_comm(site->shown).text);
+    }
+}
+
+void hang_judge(struct inquiry *inquiry, struct circles *circles, const GPtrArray *sites)
+{
+    struct hang hang = {inquiry, circles, g_hash_table_new(NULL, NULL), NULL, NULL, false};
+    const GPtrArray *causes = waits_causes(inquiry->waits, is_explained, &hang);
+    for (guint i = 0; i < causes->len; i++) {
+        const struct cause *cause = causes->pdata[i];
+        struct finding *finding = NULL;
+        if (cause->kind == CAUSE_EXPLAINED)
+            finding = explanation(&hang, cause->sites->pdata[0]);
+        else if (cause->kind == CAUSE_CIRCLE)
+            finding = earlier_finding(inquiry, cause) ?: circles_report(circles, cause);
+        else if (cause->kind == CAUSE_STALL)
+            judge_stall(&hang, cause, false);
+        if (finding)
+            attach(&hang, finding, cause);
+    }
+    judge_absences(&hang, causes);
+    for (guint i = 0; i < causes->len; i++)
+        if (((const struct cause *)causes->pdata[i])->kind == CAUSE_STALL)
+            judge_stall(&hang, causes->pdata[i], true);
+    judge_orphans(&hang, sites);
+    note_short_waits(&hang, sites);
+    describe_waits(&hang);
+    g_hash_table_unref(hang.longest);
+}
