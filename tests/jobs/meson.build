@@ -16,6 +16,13 @@ gpu_program = {
 
 # Programs made of scenarios.
 jobs = {
+  'capture': files(
+    'capture/api.c',
+    'capture/graphs.c',
+    'capture/groups.c',
+    'capture/memory.c',
+    'capture/streams.c',
+  ),
   'conformance': files('conformance/driver.c', 'conformance/nccl.c'),
   'cases': files(
     'cases/absent.c',

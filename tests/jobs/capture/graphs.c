@@ -1,0 +1,73 @@
+#include "tests/jobs/capture/capture.h"
+
+struct step {
+    void *input, *sum, *swapped;
+    CUstream side;
+};
+
+static struct step make_step(void)
+{
+    return (struct step){job_allocate(BYTES), job_allocate(BYTES), job_allocate(BYTES),
+                         job_stream()};
+}
+
+// Three operations: a sum, and on a side branch a swap of it.
+static CUgraph capture_step(struct job *job, struct step step)
+{
+    CUgraph graph;
+    CUDA(cuStreamBeginCapture(job->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    SUM(step.input, step.sum, job->world, job->stream);
+    job_order(job->stream, step.side);
+    NCCL(ncclGroupStart());
+    NCCL(ncclSend(step.sum, WORDS, ncclUint32, job_next(job), job->world, step.side));
+    NCCL(ncclRecv(step.swapped, WORDS, ncclUint32, job_previous(job), job->world, step.side));
+    NCCL(ncclGroupEnd());
+    job_order(step.side, job->stream);
+    // Long enough for the shim's own thread to poll while the capture is open.
+    job_sleep(40);
+    CUDA(cuStreamEndCapture(job->stream, &graph));
+    return graph;
+}
+
+static void launch(struct job *job, CUgraphExec executable, struct step step, uint32_t times)
+{
+    static uint32_t value;
+    for (uint32_t i = 0; i < times; i++) {
+        job_fill(job, job->stream, step.input, WORDS, ++value);
+        CUDA(cuGraphLaunch(executable, job->stream));
+    }
+    expect_words(job, step.swapped, value * job->size);
+}
+
+// Eight launches: 3, 2 after an update, 1 of a clone, and 2 as the child of another graph.
+SCENARIO(graphs)
+{
+    job_connect_ring(job, job->world);
+    struct step first = make_step(), second = make_step();
+    CUgraph graph = capture_step(job, first), clone, outer;
+    CUgraphExec executable, other;
+    CUDA(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CUDA(cuGraphDestroy(graph));
+    launch(job, executable, first, 3);
+
+    SUM(first.input, first.sum, job->world, job->stream);
+    graph = capture_step(job, second);
+    CUDA(cuGraphExecUpdate(executable, graph, &(CUgraphExecUpdateResultInfo){0}));
+    launch(job, executable, second, 2);
+
+    CUDA(cuGraphClone(&clone, graph));
+    CUDA(cuGraphInstantiateWithFlags(&other, clone, 0));
+    launch(job, other, second, 1);
+    CUDA(cuGraphExecDestroy(other));
+
+    CUDA(cuGraphCreate(&outer, 0));
+    CUDA(cuGraphAddChildGraphNode(&(CUgraphNode){0}, outer, NULL, 0, graph));
+    CUDA(cuGraphInstantiateWithFlags(&other, outer, 0));
+    launch(job, other, second, 2);
+
+    CUDA(cuGraphExecDestroy(other));
+    CUDA(cuGraphExecDestroy(executable));
+    CUDA(cuGraphDestroy(outer));
+    CUDA(cuGraphDestroy(clone));
+    CUDA(cuGraphDestroy(graph));
+}

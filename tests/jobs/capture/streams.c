@@ -1,0 +1,50 @@
+#include "tests/jobs/capture/capture.h"
+
+SCENARIO(default_streams)
+{
+    void *buffer = job_buffer(job, BYTES);
+    uint32_t word;
+    CUDA(cuMemsetD32((CUdeviceptr)buffer, 1, WORDS));
+    SUM(buffer, buffer, job->world, NULL);
+    SUM(buffer, buffer, job->world, CU_STREAM_LEGACY);
+    SUM(buffer, buffer, job->world, CU_STREAM_PER_THREAD);
+    CUDA(cuMemcpyDtoH(&word, (CUdeviceptr)buffer, sizeof word));
+    EXPECT(word == (uint32_t)(job->size * job->size * job->size));
+}
+
+SCENARIO(polling)
+{
+    void *buffer = job_buffer(job, BYTES);
+    CUevent event = job_event();
+    uint32_t word;
+    ncclResult_t state;
+    SPIN(job, job->stream);
+    SUM(buffer, buffer, job->world, job->stream);
+    CUDA(cuEventRecord(event, job->stream));
+    while (cuEventQuery(event) == CUDA_ERROR_NOT_READY)
+        job_sleep(1);
+    for (int i = 0; i < 200; i++) {
+        CUDA(cuEventQuery(event));
+        CUDA(cuEventSynchronize(event));
+        CUDA(cuStreamQuery(job->stream));
+        NCCL(ncclCommGetAsyncError(job->world, &state));
+        CUDA(cuMemcpyDtoHAsync(&word, (CUdeviceptr)buffer, sizeof word, job->stream));
+        SYNCHRONIZE(job);
+        CUDA(cuCtxSynchronize());
+    }
+}
+
+// The shim's pinned memory and events go with the context. Run it as one rank.
+BARE_SCENARIO(device_reset)
+{
+    for (int round = 0; round < 2; round++) {
+        ncclComm_t comm = job_duplicate(job);
+        NCCL(ncclCommDestroy(comm));
+        CUDA(cuDevicePrimaryCtxReset(job->device));
+        job_sleep(40);
+        CUDA(cuDevicePrimaryCtxRetain(&job->context, job->device));
+        CUDA(cuCtxSetCurrent(job->context));
+        job->stream = job_stream();
+    }
+    job_ready();
+}
