@@ -54,3 +54,7 @@ struct footprint {
 };
 
 struct footprint operation_footprint(enum record_type type, uint32_t nranks, bool is_root);
+
+// A child communicator's LINEAGE is its parent's times this, plus a hash of how it was made. So
+// where a parent has two lineages, the difference between its children's can be worked out.
+#define LINEAGE_MULTIPLIER 0x9e3779b97f4a7c15U

@@ -19,8 +19,8 @@ uint64_t lineage_of_id(const struct nccl_unique_id *id)
 uint64_t lineage_of_child(uint64_t parent, enum record_type made_by, uint64_t number,
                           uint64_t detail)
 {
-    uint64_t parts[] = {parent, made_by, number, detail};
-    return XXH3_64bits(parts, sizeof(parts));
+    uint64_t parts[] = {made_by, number, detail};
+    return parent * LINEAGE_MULTIPLIER + XXH3_64bits(parts, sizeof(parts));
 }
 
 uint64_t lineage_count_use(uint64_t key)
@@ -35,7 +35,7 @@ uint64_t lineage_count_use(uint64_t key)
         recorder_out_of_memory();
         return 0;
     }
-    struct use *use = handle_add(&uses, (const void *)(key | 1), fresh);
+    struct use *use = handle_add(&uses, (const void *)(key ?: 1), fresh);
     if (use != fresh)
         handle_recycle(&uses, fresh);
     return use->count++;

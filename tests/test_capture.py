@@ -43,7 +43,7 @@ def test_graphs_have_progress_in_every_mode(launch, mode):
     job = launch("capture", "graphs", env={"NCCLTAPE_CHECKSUM": mode}).finish()
     calls = operations(job)
     assert {call["state"] for call in calls} == {"finished"}
-    assert {"output" in call for call in calls[2:5:2]} == {mode != "off"}
+    assert {"hash" in call["output"] for call in calls[2:5:2]} == {mode != "off"}
     assert job.diagnose().blame == []
 
 
@@ -61,7 +61,7 @@ def test_checksums_keep_nccls_order_between_streams(launch):
 def test_what_a_group_overwrites_is_not_judged(launch):
     job = launch("capture", "overlapping_group").finish()
     calls = operations(job)
-    assert ["output" in call for call in calls] == [False, False, True]
+    assert [call["output"].get("unchecked") for call in calls] == ["overlap", "overlap", None]
     assert {call["state"] for call in calls} == {"finished"}
     assert "corruption" not in dict(job.diagnose().blame)
 
@@ -118,7 +118,9 @@ def test_every_kind_of_memory_is_located_and_read(launch, nccltape):
 
 def test_bad_pointers_are_never_read(launch):
     job = launch("capture", "bad_pointers", ranks=1).finish()
-    assert ["input" in call for call in operations(job)] == [False] * 5 + [True]
+    assert [call["input"].get("unchecked") for call in operations(job)] == ["bad_range"] * 5 + [
+        None
+    ]
     assert {kind for kind, _ in job.diagnose().blame} == {"bad_buffer"}
 
 

@@ -1,6 +1,7 @@
 // Joins the tapes' own communicators into those of the run.
 #include "format/facts.h"
 #include "format/model/survey.h"
+#include "format/operation.h"
 
 void comm_plan_free(void *comm_plan)
 {
@@ -27,12 +28,32 @@ static GHashTable *collect_aliases(const struct run_plan *plan)
     return aliases;
 }
 
+static const struct local_comm *parent_of(const struct local_comm *local)
+{
+    const struct local_comm *parent =
+        id_map_get(&local->tape->comm_ids, record_get(local->definition, FIELD_PARENT, 0));
+    return parent && parent->defined_at < local->defined_at ? parent : NULL;
+}
+
+// The ranks that a grow added know it, and all that is made from it, by another lineage.
+static uint64_t shared_lineage(const struct local_comm *local, GHashTable *aliases, int depth)
+{
+    enum { DEPTH_MAX = 256 };
+    if (!g_hash_table_size(aliases) || depth == DEPTH_MAX)
+        return local->lineage;
+    const struct local_comm *bridge =
+        g_hash_table_lookup(aliases, GSIZE_TO_POINTER(local->lineage));
+    if (bridge)
+        return shared_lineage(bridge, aliases, depth + 1);
+    const struct local_comm *parent = parent_of(local);
+    uint64_t shift = parent ? shared_lineage(parent, aliases, depth + 1) - parent->lineage : 0;
+    return local->lineage + shift * LINEAGE_MULTIPLIER;
+}
+
 static void gather(struct run_plan *plan, struct local_comm *local, GHashTable *by_lineage,
                    GHashTable *aliases)
 {
-    const struct local_comm *bridge =
-        g_hash_table_lookup(aliases, GSIZE_TO_POINTER(local->lineage));
-    void *key = GSIZE_TO_POINTER((bridge ?: local)->lineage);
+    void *key = GSIZE_TO_POINTER(shared_lineage(local, aliases, 0));
     bool joinable = record_has(local->definition, FIELD_LINEAGE);
     struct comm_plan *comm = joinable ? g_hash_table_lookup(by_lineage, key) : NULL;
     if (!comm) {
@@ -101,10 +122,9 @@ static void seat_members(struct comm_plan *plan)
     }
     for (guint i = 0; i < plan->locals->len; i++) {
         struct local_comm *local = plan->locals->pdata[i];
-        const struct local_comm *parent =
-            id_map_get(&local->tape->comm_ids, record_get(local->definition, FIELD_PARENT, 0));
+        const struct local_comm *parent = parent_of(local);
         comm->name = comm->name ?: record_bytes(local->definition, FIELD_NAME);
-        if (!comm->parent && parent && parent->defined_at < local->defined_at)
+        if (!comm->parent && parent)
             comm->parent = &parent->comm->comm;
         if (local->member)
             continue;

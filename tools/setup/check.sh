@@ -85,6 +85,7 @@ stop_unbuilt() {
 check() {
     build -Dwerror=true || stop_unbuilt
     install_checkers
+    fetch_newest_nccl_header
     # Most tests wait for a hang to show, which leaves the cores to the linters and to each other.
     lint &
     if [[ ${1-} == --gpu ]]; then

@@ -62,6 +62,18 @@ install_wheels() {
     echo "$wanted" >"$folder/installed"
 }
 
+# For the test that holds the shim's table against NCCL's latest API, which skips without it.
+fetch_newest_nccl_header() {
+    local folder=$BUILD/newest-nccl
+    [[ -e $folder/nccl.h ]] && return
+    if python3 -m pip install --no-deps --target "$folder/wheel" "${NCCL_WHEEL%==*}" &>"$BUILD/pip.log"; then
+        mv "$folder/wheel/nvidia/nccl/include/nccl.h" "$folder"
+    else
+        say "could not fetch the newest nccl.h (see $BUILD/pip.log)"
+    fi
+    rm -rf "$folder/wheel"
+}
+
 has_toolkit() {
     [[ $("$1" --version 2>/dev/null) =~ release\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 12))
 }

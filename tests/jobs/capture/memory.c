@@ -5,7 +5,7 @@ static char *map_two_pages(const struct job *job, size_t *page)
 {
     CUmemAllocationProp properties = {
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {CU_MEM_LOCATION_TYPE_DEVICE, {job->device}},
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = job->device},
     };
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUdeviceptr base;
