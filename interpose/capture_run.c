@@ -3,6 +3,7 @@
 #include "format/flat.h"
 #include "interpose/capture_contents.h"
 #include "interpose/comm.h"
+#include "interpose/payload.h"
 #include "interpose/thread.h"
 
 struct capture_size capture_size(const struct capture *capture)
@@ -33,7 +34,8 @@ void capture_run(struct capture *capture, const struct stream *stream, uint64_t 
                  uint64_t first)
 {
     struct numbering numbering = {.next = first};
-    progress_expect_run(capture->id, capture->runs++, first);
+    uint32_t run = capture->runs++;
+    progress_expect_run(capture->id, run, first);
     for (const struct captured_call *call = capture->first; call; call = call->next) {
         bool is_operation = record_table[call->type].class == CLASS_OPERATION;
         struct record record;
@@ -43,6 +45,10 @@ void capture_run(struct capture *capture, const struct stream *stream, uint64_t 
             record_set(&record, FIELD_STREAM, record_get(&record, FIELD_STREAM, 0) ?: stream->id);
             if (is_operation)
                 number_operation(call, &record, &numbering);
+            if (capture->gpu->payloads && record_has(&record, FIELD_SEQUENCE))
+                payloads_expect(capture->gpu->payloads, capture->id,
+                                (uint32_t)(numbering.next - first), run,
+                                record_get(&record, FIELD_SEQUENCE, 0));
             if (call->external)
                 pending_add(&call->external->pending);
             recorder_emit(&record);

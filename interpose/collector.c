@@ -1,6 +1,7 @@
 #include "interpose/collector.h"
 #include "interpose/background.h"
 #include "interpose/gpu.h"
+#include "interpose/payload.h"
 #include "interpose/recorder.h"
 #include "interpose/tape_thread.h"
 
@@ -73,12 +74,12 @@ static void run(void)
         uint64_t now = recorder_now(), before = progress_count();
         for (struct gpu *gpu = gpu_first(); gpu; gpu = gpu->next)
             collect(gpu);
+        bool busy = payloads_collect() || progress_count() - before > BUSY_RESULTS;
         if (asked != requests.served || now - beaten_at >= HEARTBEAT_MICROSECONDS)
             beat(beaten_at = now);
         requests_serve(&requests, asked);
         tape_thread_report();
-        pause = progress_count() - before > BUSY_RESULTS ? BUSY_PERIOD_MILLISECONDS
-                                                         : PERIOD_MILLISECONDS;
+        pause = busy ? BUSY_PERIOD_MILLISECONDS : PERIOD_MILLISECONDS;
     }
     tape_thread_report();
     stopped = true;

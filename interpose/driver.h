@@ -11,6 +11,8 @@
     X(version,            cuDriverGetVersion,        (int *)) \
     X(capture_mode_exchange, cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
     X(host_alloc,         cuMemHostAlloc,            (void **, size_t, unsigned)) \
+    X(host_register,      cuMemHostRegister_v2,      (void *, size_t, unsigned)) \
+    X(host_device_pointer, cuMemHostGetDevicePointer_v2, (CUdeviceptr *, void *, unsigned)) \
     X(module_load,        cuModuleLoadData,          (CUmodule *, const void *)) \
     X(module_function,    cuModuleGetFunction,       (CUfunction *, CUmodule, const char *)) \
     X(function_load,      cuFuncLoad,                (CUfunction)) \

@@ -1,6 +1,7 @@
 #include "interpose/gauge.h"
 
 #include "interpose/driver.h"
+#include "interpose/kernel/keep.h"
 #include "interpose/kernel/protocol.h"
 
 #include <errno.h>
@@ -24,8 +25,8 @@ enum {
 extern const unsigned long long kernel_image[];
 
 struct gauge {
-    CUfunction few;
-    CUfunction many;
+    CUmodule module;
+    CUfunction few, many, keep;
     uint32_t wave_blocks;
     bool can_trail;
     struct kernel_result *ring;
@@ -52,10 +53,9 @@ static const char *prepare(struct gauge *gauge)
     gauge->wave_blocks = (uint32_t)processors * KERNEL_BLOCKS_PER_SM;
     gauge->can_trail = major >= 9 && driver.launch_configured;
 
-    CUmodule module;
-    if (driver.module_load(&module, kernel_image) ||
-        !load_function(&gauge->few, module, NAME_OF(KERNEL_FEW)) ||
-        !load_function(&gauge->many, module, NAME_OF(KERNEL_MANY)))
+    if (driver.module_load(&gauge->module, kernel_image) ||
+        !load_function(&gauge->few, gauge->module, NAME_OF(KERNEL_FEW)) ||
+        !load_function(&gauge->many, gauge->module, NAME_OF(KERNEL_MANY)))
         return "the checksum kernel does not load on this GPU and driver";
 
     // With unified addresses, the GPU reaches pinned memory by the host's pointer.
@@ -63,6 +63,14 @@ static const char *prepare(struct gauge *gauge)
         return "there is no pinned memory for checksums";
     memset(gauge->ring, 0, RING_BYTES);
     return NULL;
+}
+
+// In any other mode, allocating would break a capture that some thread has under way.
+static CUstreamCaptureMode relax_capture_mode(void)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.capture_mode_exchange(&mode);
+    return mode;
 }
 
 int gauge_open(struct gauge **gauge, const char **why)
@@ -78,12 +86,9 @@ int gauge_open(struct gauge **gauge, const char **why)
         return -ENOMEM;
     }
 
-    // In any other mode, allocating would break a capture that some thread has under way.
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    bool exchanged = driver.capture_mode_exchange(&mode) == CUDA_SUCCESS;
+    CUstreamCaptureMode mode = relax_capture_mode();
     *why = prepare(opened);
-    if (exchanged)
-        driver.capture_mode_exchange(&mode);
+    driver.capture_mode_exchange(&mode);
 
     if (*why) {
         free(opened);
@@ -91,6 +96,19 @@ int gauge_open(struct gauge **gauge, const char **why)
     }
     *gauge = opened;
     return 0;
+}
+
+int gauge_open_keeper(struct gauge *gauge, void *memory, size_t size, void **device)
+{
+    CUdeviceptr address = 0;
+    CUstreamCaptureMode mode = relax_capture_mode();
+    bool opened = driver.host_register && driver.host_device_pointer &&
+                  load_function(&gauge->keep, gauge->module, NAME_OF(KERNEL_KEEP)) &&
+                  !driver.host_register(memory, size, CU_MEMHOSTREGISTER_DEVICEMAP) &&
+                  !driver.host_device_pointer(&address, memory, 0);
+    driver.capture_mode_exchange(&mode);
+    *device = (void *)address;
+    return opened ? 0 : -EIO;
 }
 
 void gauge_forget(struct gauge *gauge)
@@ -143,19 +161,19 @@ static unsigned deal_blocks(const struct gauge *gauge, const struct gauge_span *
     return blocks;
 }
 
-static int enqueue(CUfunction function, CUstream stream, unsigned blocks, void *parameter,
-                   bool dependent)
+static int enqueue(CUfunction function, CUstream stream, unsigned blocks, unsigned threads,
+                   void *parameter, bool dependent)
 {
     if (!dependent)
-        return driver.launch(function, blocks, 1, 1, KERNEL_THREADS, 1, 1, 0, stream, &parameter,
-                             NULL) == CUDA_SUCCESS
+        return driver.launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, &parameter, NULL) ==
+                       CUDA_SUCCESS
                    ? 0
                    : -EIO;
     CUlaunchAttribute attribute = {
         .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
         .value.programmaticStreamSerializationAllowed = 1,
     };
-    CUlaunchConfig config = {blocks, 1, 1, KERNEL_THREADS, 1, 1, 0, stream, &attribute, 1};
+    CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, stream, &attribute, 1};
     return driver.launch_configured(&config, function, &parameter, NULL) == CUDA_SUCCESS ? 0 : -EIO;
 }
 
@@ -171,11 +189,16 @@ int gauge_launch(struct gauge *gauge, CUstream stream, uint32_t first_cell,
     if (count <= KERNEL_FEW_SPANS) {
         struct kernel_few few = {.header = header};
         unsigned blocks = deal_blocks(gauge, spans, count, few.end_block, few.span);
-        return enqueue(gauge->few, stream, blocks, &few, dependent);
+        return enqueue(gauge->few, stream, blocks, KERNEL_THREADS, &few, dependent);
     }
     struct kernel_many many = {.header = header};
     unsigned blocks = deal_blocks(gauge, spans, count, many.end_block, many.span);
-    return enqueue(gauge->many, stream, blocks, &many, dependent);
+    return enqueue(gauge->many, stream, blocks, KERNEL_THREADS, &many, dependent);
+}
+
+int gauge_keep(struct gauge *gauge, CUstream stream, struct keep_request *request, bool trailing)
+{
+    return enqueue(gauge->keep, stream, 1, KEEP_THREADS, request, trailing && gauge->can_trail);
 }
 
 // Collecting

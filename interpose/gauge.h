@@ -48,3 +48,11 @@ int gauge_launch(struct gauge *gauge, CUstream stream, uint32_t first_cell,
 // Takes the oldest result that has landed; false if there is none. Reads pinned memory and calls no
 // CUDA function. Adds to *lost the results overwritten since the last call. One thread at a time.
 bool gauge_collect(struct gauge *gauge, struct gauge_result *result, uint64_t *lost);
+
+// For payloads: loads their kernel and pins `memory`, which the GPU then knows as *device. For the
+// same moment as gauge_open(). Returns 0 or a negative code.
+int gauge_open_keeper(struct gauge *gauge, void *memory, size_t size, void **device);
+
+// To follow the launch that digests the request's span.
+struct keep_request;
+int gauge_keep(struct gauge *gauge, CUstream stream, struct keep_request *request, bool trailing);

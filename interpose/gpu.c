@@ -1,6 +1,7 @@
 #include "interpose/gpu.h"
 #include "interpose/collector.h"
 #include "interpose/cuda_hook.h"
+#include "interpose/payload.h"
 #include "interpose/settings.h"
 
 #include <stdio.h>
@@ -136,6 +137,11 @@ void gpu_prepare(struct gpu *gpu)
     pthread_mutex_lock(&gpu->preparing);
     if (!gpu->prepared && settings()->sample_period)
         open_gauge(gpu);
+    if (!gpu->prepared) {
+        bool entered = gpu_enter(gpu);
+        gpu->payloads = payloads_open(gpu->gauge);
+        gpu_leave(entered);
+    }
     gpu->prepared = true;
     pthread_mutex_unlock(&gpu->preparing);
 }

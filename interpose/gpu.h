@@ -20,6 +20,7 @@ struct gpu {
     pthread_mutex_t preparing;
     bool prepared;
     _Atomic(struct gauge *) gauge;
+    struct payloads *payloads; // or NULL
     // Streams share so few hardware queues that a plain kernel behind a waiting one stops others.
     bool shares_queue;
     bool captures_dependent_launches;

@@ -1,6 +1,7 @@
 #include "interpose/marks.h"
 #include "interpose/capture.h"
 #include "interpose/comm.h"
+#include "interpose/payload.h"
 #include "interpose/settings.h"
 
 struct batch {
@@ -79,7 +80,19 @@ struct launch {
     int failure; // a reason
     uint32_t count;
     struct gauge_span spans[GAUGE_SPANS_MAX];
+    const struct operation *owners[GAUGE_SPANS_MAX];
 };
+
+static void keep_payloads(const struct launch *launch, uint32_t first_cell)
+{
+    const struct batch *batch = launch->batch;
+    for (uint32_t i = 0; i < launch->count; i++) {
+        const struct gauge_span *span = &launch->spans[i];
+        if (checksum_span_bytes(span->what) && progress_phase(span->tag) <= PHASE_FINISHED)
+            payloads_keep(batch->comm->gpu->payloads, batch->stream->handle, launch->owners[i],
+                          span, first_cell + i, launch->trailing);
+    }
+}
 
 static void flush(struct launch *launch)
 {
@@ -92,6 +105,8 @@ static void flush(struct launch *launch)
         else if (gauge_launch(batch->comm->gpu->gauge, batch->stream->handle, cells.first,
                               launch->spans, launch->count, launch->trailing))
             launch->failure = REASON_NO_KERNEL;
+        else if (batch->comm->gpu->payloads)
+            keep_payloads(launch, cells.first);
     }
     launch->count = 0;
 }
@@ -101,6 +116,7 @@ static void add_span(struct launch *launch, const struct operation *operation, e
 {
     bool read = operation->sampled && checksum_span_bytes(side.span);
     int reason = read ? side.reason : NO_REASON;
+    launch->owners[launch->count] = operation;
     launch->spans[launch->count++] = (struct gauge_span){
         operation->capture
             ? progress_captured_tag(capture_id(operation->capture),

@@ -36,6 +36,7 @@ shim_sources = files(
   'operation.c',
   'overlap.c',
   'owner.c',
+  'payload.c',
   'peer_memory.c',
   'progress.c',
   'python.c',

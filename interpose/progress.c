@@ -84,12 +84,17 @@ void progress_note(uint64_t operation, enum phase phase, int reason)
     recorder_emit(&record);
 }
 
-static uint64_t operation_of(const struct gauge_result *result)
+enum phase progress_phase(uint64_t tag)
 {
-    uint64_t subject = result->tag >> SUBJECT_SHIFT;
-    if (!(result->tag & 1))
+    return tag >> PHASE_SHIFT & 3;
+}
+
+uint64_t progress_operation(uint64_t tag, uint32_t run)
+{
+    uint64_t subject = tag >> SUBJECT_SHIFT;
+    if (!(tag & 1))
         return subject;
-    uint64_t first = first_of_run((uint32_t)(subject >> INDEX_BITS), result->run);
+    uint64_t first = first_of_run((uint32_t)(subject >> INDEX_BITS), run);
     static bool noted;
     if (!first && !noted) {
         noted = true;
@@ -103,10 +108,10 @@ static uint64_t operation_of(const struct gauge_result *result)
 
 void progress_report(const struct gauge_result *result)
 {
-    uint64_t operation = operation_of(result);
+    uint64_t operation = progress_operation(result->tag, result->run);
     if (!operation)
         return;
-    enum phase phase = result->tag >> PHASE_SHIFT & 3;
+    enum phase phase = progress_phase(result->tag);
     struct record record;
     if (phase == PHASE_SCALAR) {
         record_init(&record, RECORD_SCALAR);

@@ -22,6 +22,10 @@ void progress_forget_run(uint32_t capture, uint32_t run);
 // A mark without a digest.
 void progress_note(uint64_t operation, enum phase phase, int reason);
 
+// What a tag stands for. The operation is 0 if that run is unknown; only the collector may ask.
+uint64_t progress_operation(uint64_t tag, uint32_t run);
+enum phase progress_phase(uint64_t tag);
+
 void progress_report(const struct gauge_result *result);
 
 // How many records these two have written.

@@ -2,6 +2,7 @@
 #include "format/facts.h"
 #include "interpose/collector.h"
 #include "interpose/environment.h"
+#include "interpose/payload.h"
 #include "interpose/settings.h"
 #include "interpose/stack.h"
 #include "interpose/tape_path.h"
@@ -64,6 +65,12 @@ bool recorder_emit(const struct record *record)
     return recorder_active() && journal_add(&journal, record);
 }
 
+bool recorder_is_roomy(void)
+{
+    uint64_t tail = journal.header->tail;
+    return journal.header->head - tail < journal.ring_words / 4;
+}
+
 void recorder_fact(const char *name, const char *text)
 {
     struct record fact;
@@ -120,6 +127,7 @@ static void note_exit(int status, void *unused)
     if (getpid() != recorded_process)
         return;
     collector_finish();
+    payloads_finish();
     // exit() may be called from a signal handler that interrupted a hook.
     struct record record;
     record_init(&record, RECORD_EXIT);

@@ -33,6 +33,9 @@ void recorder_out_of_memory(void);
 // From any thread. False if the record was dropped, which the trace then shows as a gap.
 bool recorder_emit(const struct record *record);
 
+// Whether the journal is mostly empty, so that records which can wait will not crowd out others.
+bool recorder_is_roomy(void);
+
 void recorder_fact(const char *name, const char *text);
 void recorder_number_fact(const char *name, uint64_t number);
 void recorder_retire(enum record_type type, uint64_t id);

@@ -1,14 +1,16 @@
 // The checksum kernel. No thread block ever waits for another, or for the host: the last of a
 // span's blocks to finish publishes the result.
+#include "interpose/kernel/keep.cuh"
 #include "interpose/kernel/scan.cuh"
 
-// Where the blocks of one span add up. All zeros again after each use, but for `label` and `runs`.
+// Where the blocks of one span add up. `sum` and `arrived` are zero again after each use.
 struct alignas(32) cell {
     unsigned long long sum[RESULT_SUMS];
     uint64_t start_time;
     uint64_t label;
     uint32_t runs;
     uint32_t arrived;
+    uint64_t nonfinite; // of the last use, for the payload kernel
 };
 
 // The driver zeroes these as it loads the module, so the host has no stream to make and wait for.
@@ -27,9 +29,12 @@ DEVICE uint64_t gpu_time()
     return time;
 }
 
-template <typename T> DEVICE volatile T &uncached(T &value)
+// Must come before any access to memory.
+DEVICE void wait_for_earlier_work()
 {
-    return value;
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 DEVICE bool is_double(uint32_t word, int datatype)
@@ -140,9 +145,7 @@ DEVICE void digest_span(const kernel_header &header, const kernel_span &packed, 
     // The last warp has the least to read, so it keeps the books.
     bool clerk = warp == KERNEL_WARPS - 1;
 
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+    wait_for_earlier_work();
     if (clerk && lane == 0 && block == 0) {
         uint64_t now = header.timed_at_start ? gpu_time() : 0;
         if (blocks == 1) {
@@ -174,6 +177,8 @@ DEVICE void digest_span(const kernel_header &header, const kernel_span &packed, 
             state.word[RESULT_TIME] = start_time;
         }
     }
+    if (lane == RESULT_NONFINITE)
+        own.nonfinite = word;
     if (lane == 0 && !header.timed_at_start)
         state.word[RESULT_TIME] = gpu_time();
     __syncwarp();
@@ -209,4 +214,14 @@ KERNEL KERNEL_FEW(const __grid_constant__ kernel_few launch)
 KERNEL KERNEL_MANY(const __grid_constant__ kernel_many launch)
 {
     digest_spans(launch);
+}
+
+extern "C" __global__
+__launch_bounds__(KEEP_THREADS) void KERNEL_KEEP(const __grid_constant__ keep_request request)
+{
+    wait_for_earlier_work();
+    // Another thread of the job can have put a launch in between, on the same stream and cells.
+    cell &own = cells[request.cell];
+    if (uncached(own.label) >> LABEL_TAG_SHIFT == request.tag)
+        keep_span(request, uncached(own.runs) - 1, uncached(own.nonfinite) != 0);
 }

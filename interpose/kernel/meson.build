@@ -23,7 +23,7 @@ kernel_fatbin = custom_target(
   input: 'kernel.cu',
   output: 'kernel.fatbin',
   command: [nvcc_command, gpu_targets, '--fatbin', '--no-compress', '@INPUT@', '-o', '@OUTPUT@'],
-  depend_files: files('../../format/checksum.h', '../../format/datatype.h', 'protocol.h', 'scan.cuh'),
+  depend_files: files('../../format/checksum.h', '../../format/datatype.h', 'keep.cuh', 'keep.h', 'protocol.h', 'scan.cuh'),
 )
 kernel_image = custom_target(
   input: kernel_fatbin,

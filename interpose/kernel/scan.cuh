@@ -33,6 +33,11 @@ template <int N> struct blocks {
 
 // Loading
 
+template <typename T> DEVICE volatile T &uncached(T &value)
+{
+    return value;
+}
+
 DEVICE uint4 load_vector(uint64_t address)
 {
     return __ldca(reinterpret_cast<const uint4 *>(address));

@@ -34,6 +34,7 @@ jobs = {
     'cases/init.c',
     'cases/misuse.c',
     'cases/overlap.c',
+    'cases/payload.c',
     'cases/sequence.c',
   ),
   'script': files('script.c'),

@@ -1,6 +1,8 @@
 // The properties that the checks rely on, of the digest and of its packed form.
 #include "format/digest.h"
+#include "interpose/kernel/keep.h"
 #include "tests/gauge/values.h"
+#include "tests/sim/elements.h"
 
 #include <float.h>
 #include <math.h>
@@ -117,6 +119,24 @@ static void test_nonfinite_values_are_counted(void **state)
     }
 }
 
+static void test_nan_is_told_from_infinity(void **state)
+{
+    (void)state;
+    static const double values[] = {0, -1, 448, INFINITY, -INFINITY, NAN};
+    for (int datatype = DATATYPE_FLOAT16; datatype < DATATYPE_LIMIT; datatype++) {
+        for (size_t at = 0; at < CHECKSUM_BLOCK_BYTES; at += datatype_size(datatype)) {
+            for (size_t i = 0; i < 2 * sizeof values / sizeof *values; i++) {
+                struct checksum_block block = {{0}};
+                char *element = (char *)&block + at;
+                float_set(datatype, element, values[i / 2]);
+                *element ^= i % 2;
+                assert_int_equal(keep_block_has_nan(block, datatype),
+                                 isnan(float_get(datatype, element)) != 0);
+            }
+        }
+    }
+}
+
 static void test_scalar_comes_back(void **state)
 {
     (void)state;
@@ -203,6 +223,7 @@ int main(void)
         cmocka_unit_test(test_no_two_flips_cancel),
         cmocka_unit_test(test_hash_ignores_the_type),
         cmocka_unit_test(test_nonfinite_values_are_counted),
+        cmocka_unit_test(test_nan_is_told_from_infinity),
         cmocka_unit_test(test_scalar_comes_back),
         cmocka_unit_test(test_plan_touches_only_what_nccl_does),
         cmocka_unit_test(test_packing),
