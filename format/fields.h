@@ -122,7 +122,7 @@ enum display {
     X(68, BUILD_ID,        "build_id",        BYTES,    BLOB) \
     /* In a replay: the OPERATION of the recording that this call repeats. */ \
     X(69, ORIGINAL,        "original",        DELTA,    NUMBER) \
-    /* In a replay: the job-wide number of the recorded rank that a COMM is made for. */ \
+    /* In a replay or an excerpt: the job-wide number of the recorded rank that a COMM is for. */ \
     X(70, JOB_RANK,        "job_rank",        PLAIN,    NUMBER)
 // clang-format on
 

@@ -12,6 +12,10 @@ static uint64_t annotate_thread(struct thread *thread, enum annotation what,
     if (what == ANNOTATE_ORIGINAL) {
         thread->has_original = record_has(record, FIELD_ORIGINAL);
         thread->original = record_get(record, FIELD_ORIGINAL, 0);
+        thread->job_ranks = thread->job_ranks_end =
+            (const uint8_t *)record_bytes(record, FIELD_LIST);
+        if (thread->job_ranks)
+            thread->job_ranks_end += record_get(record, FIELD_LIST, 0);
         thread->has_stack = true;
         thread->stack = (uint32_t)record_get(record, FIELD_STACK, 0);
     } else if (!record_validate(record)) {

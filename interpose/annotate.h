@@ -7,7 +7,7 @@ enum annotation {
     // The record's ORIGINAL goes on this thread's next operation. Its STACK, or none if absent,
     // stands for this thread's own stack in every call until the next ANNOTATE_ORIGINAL, so that
     // the replay's trace shows the recording's source lines. Its LIST has the JOB_RANK of each
-    // communicator that the next call makes.
+    // communicator that the next call makes, and is borrowed for as long.
     ANNOTATE_ORIGINAL,
     // This thread's CUDA and NCCL calls between these two are the replayer's own and are not
     // recorded. They take no record and do not nest.

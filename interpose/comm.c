@@ -1,4 +1,5 @@
 #include "interpose/comm.h"
+#include "format/varint.h"
 #include "interpose/owner.h"
 #include "interpose/resources.h"
 #include "interpose/thread.h"
@@ -39,6 +40,10 @@ struct comm *comm_expect(const struct nccl_library *nccl, const struct record *d
     comm->id = (uint32_t)record_get(copy, FIELD_ID, 0);
     comm->nccl = nccl;
     comm->definition = copy;
+    uint64_t job_rank;
+    if (this_thread.state->job_ranks &&
+        varint_get(&this_thread.state->job_ranks, this_thread.state->job_ranks_end, &job_rank))
+        record_set(copy, FIELD_JOB_RANK, job_rank);
     comm->lineage = record_get(copy, FIELD_LINEAGE, 0);
     comm->rank = (int)record_get_signed(copy, FIELD_RANK, -1);
     comm->nranks = (int)record_get_signed(copy, FIELD_NRANKS, 0);

@@ -20,6 +20,7 @@ struct thread {
     bool has_original, has_stack;
     uint64_t original;
     uint32_t stack;
+    const uint8_t *job_ranks, *job_ranks_end;
     struct group groups[NCCL_LIBRARIES_MAX];
     struct allocation allocations[ALLOCATION_SLOTS];
     struct recent_copies copies;

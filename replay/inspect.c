@@ -2,6 +2,7 @@
 
 #include "replay/plan/layout.h"
 #include "replay/run/libraries.h"
+#include "replay/source/source.h"
 
 #include <jansson.h>
 
@@ -124,4 +125,17 @@ int inspect_script(const char *path, enum data_mode data)
     return answer(json_pack("{sO so si ss?}", "tapes", tapes, "assumed",
                             describe_assumptions(all.assumptions), "nccl", (int)all.nccl_needed,
                             "needed_for", all.needed_for));
+}
+
+int inspect_source(const char *script, enum data_mode data)
+{
+    g_autoptr(GPtrArray) warnings = g_ptr_array_new();
+    const char *why;
+    g_autoptr(GString) text = source_write(script, data, warnings, &why);
+    if (!text)
+        return refuse(g_strdup(why));
+    json_t *phrases = json_array();
+    for (guint i = 0; i < warnings->len; i++)
+        json_array_append_new(phrases, json_string(warnings->pdata[i]));
+    return answer(json_pack("{ss so}", "text", text->str, "warnings", phrases));
 }

@@ -10,6 +10,9 @@ int inspect_nccl(const char *library);
 // "cuda" and "gpus", each with "name" and "free" bytes; "first" tells the first from all others.
 int inspect_gpus(void);
 
+// The "text" of a C program, and "warnings" about it.
+int inspect_source(const char *script, enum data_mode data);
+
 // "tapes", each with "name", "operations" and "devices" (their "gpu", "bytes" and "streams");
 // "assumed", a list of phrases; and the "nccl" version that it is "needed_for".
 int inspect_script(const char *script, enum data_mode data);

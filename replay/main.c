@@ -10,7 +10,7 @@ static int usage(void)
     fputs("nccltape-replay is started by `nccltape replay`, `reduce` and `repro`:\n"
           "  nccltape-replay nccl LIBRARY\n"
           "  nccltape-replay gpus\n"
-          "  nccltape-replay measure DATA SCRIPT\n"
+          "  nccltape-replay measure|source DATA SCRIPT\n"
           "  nccltape-replay play DATA gaps|fast LIBRARY CONTROL NAME TAPE...\n",
           stderr);
     return 2;
@@ -29,6 +29,8 @@ int main(int count, char **words)
         return usage();
     if (g_str_equal(command, "measure") && count == 4)
         return inspect_script(words[3], data);
+    if (g_str_equal(command, "source") && count == 4)
+        return inspect_source(words[3], data);
     if (g_str_equal(command, "play") && count > 7)
         return worker_run(&(struct worker_options){
             .data = data,

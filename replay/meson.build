@@ -42,6 +42,12 @@ replayer = executable(
     'run/player.c',
     'run/streams.c',
     'run/worker.c',
+    'source/calls.c',
+    'source/comms.c',
+    'source/frame.c',
+    'source/lines.c',
+    'source/operations.c',
+    'source/source.c',
   ),
   replay_image,
   # A record type that a switch forgets must break the build.

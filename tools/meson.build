@@ -76,6 +76,8 @@ tools_sources = files(
   'replay/failure.c',
   'replay/machine.c',
   'replay/placement.c',
+  'replay/reduction.c',
+  'replay/search.c',
   'replay/selection.c',
   'replay/selection_comms.c',
   'replay/series.c',
@@ -95,7 +97,9 @@ tools_sources = files(
   'verbs/help.c',
   'verbs/import.c',
   'verbs/record.c',
+  'verbs/reduce.c',
   'verbs/replay.c',
+  'verbs/repro.c',
   'verbs/stats.c',
   'views/tally.c',
 )

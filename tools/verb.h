@@ -30,6 +30,9 @@ struct verb {
     X(record) \
     X(diagnose) \
     X(dump) \
+    X(replay) \
+    X(reduce) \
+    X(repro) \
     X(import) \
     X(stats) \
     X(export) \

@@ -132,9 +132,19 @@ static void enter_group(struct rebuild *rebuild, uint64_t group)
     plan_set_grouped(thread, group != 0);
 }
 
+// Other calls belong to a group only if they lie between two of its operations.
+static uint64_t group_at(const struct rebuild *rebuild, const GPtrArray *records, guint index)
+{
+    guint next = index;
+    while (rebuild->group && next + 1 < records->len &&
+           record_class(records->pdata[next]) != CLASS_OPERATION)
+        next++;
+    uint64_t group = record_get(records->pdata[next], FIELD_GROUP, 0);
+    return next == index || group == rebuild->group ? group : 0;
+}
+
 static void rebuild_record(struct rebuild *rebuild, const struct record *record)
 {
-    enter_group(rebuild, record_get(record, FIELD_GROUP, 0));
     struct step step = step_from_record(rebuild->plan, record);
     step.thread = rebuild->launch->thread;
     if (!step.stream || step.stream == rebuild->launch->stream) {
@@ -169,8 +179,10 @@ static void rebuild_graph(struct plan *plan, const struct step *launch, const GP
     push_made_up(&rebuild, step);
     push_made_up(&rebuild, (struct step){RECORD_EVENT_RECORD, .stream = rebuild.origin,
                                          .event = rebuild.event, .captured = true});
-    for (guint i = 0; i < records->len; i++)
+    for (guint i = 0; i < records->len; i++) {
+        enter_group(&rebuild, group_at(&rebuild, records, i));
         rebuild_record(&rebuild, records->pdata[i]);
+    }
     enter_group(&rebuild, 0);
     for (guint i = 0; i < rebuild.branches->len; i++)
         order_streams(&rebuild, rebuild.branches->pdata[i], rebuild.origin);
@@ -183,7 +195,42 @@ static void rebuild_graph(struct plan *plan, const struct step *launch, const GP
     g_ptr_array_unref(rebuild.branches);
 }
 
-bool plan_graph_launch(struct plan *plan, const struct record *record, struct step *launch)
+// A wait for an event from outside the graph comes before the whole launch, and an event that
+// nothing inside waits for is recorded after it.
+static void push_launch(struct plan *plan, const struct step *launch, const GPtrArray *records)
+{
+    g_autoptr(GHashTable) awaited = g_hash_table_new(NULL, NULL); // by event recorded in the graph
+    struct step step = {.thread = launch->thread,
+                        .made_up = true,
+                        .device = launch->device,
+                        .stream = launch->stream};
+    for (guint i = 0; i < records->len; i++) {
+        const struct record *record = records->pdata[i];
+        if (!record_has(record, FIELD_EVENT))
+            continue;
+        step.type = record->type;
+        step.event = object_get(plan, OBJECT_EVENT, record_get(record, FIELD_EVENT, 0));
+        if (step.type == RECORD_EVENT_RECORD || g_hash_table_contains(awaited, step.event))
+            g_hash_table_insert(awaited, step.event,
+                                GINT_TO_POINTER(step.type == RECORD_STREAM_WAIT));
+        else if (step.event->device && !step.event->graph)
+            plan_push(plan, &step);
+    }
+    plan_push(plan, launch);
+    for (guint i = 0; i < records->len; i++) {
+        const struct record *record = records->pdata[i];
+        if ((step.type = record->type) != RECORD_EVENT_RECORD)
+            continue;
+        step.event = object_get(plan, OBJECT_EVENT, record_get(record, FIELD_EVENT, 0));
+        if (g_hash_table_lookup(awaited, step.event))
+            continue;
+        step.event->device = launch->device;
+        step.event->graph = NULL;
+        plan_push(plan, &step);
+    }
+}
+
+void plan_graph_launch(struct plan *plan, const struct record *record, struct step *launch)
 {
     struct plan_graph *exec = object_get(plan, OBJECT_EXEC, record_get(record, FIELD_EXEC, 0));
     launch->exec = &exec->object;
@@ -201,10 +248,10 @@ bool plan_graph_launch(struct plan *plan, const struct record *record, struct st
         g_ptr_array_add(records, plan_keep(plan, record));
     }
     if (!launch->stream || plan->error || signature == 0)
-        return false;
+        return;
     if (!exec->made || exec->signature != signature)
         rebuild_graph(plan, launch, records);
     exec->made = true;
     exec->signature = signature;
-    return true;
+    push_launch(plan, launch, records);
 }

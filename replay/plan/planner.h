@@ -113,6 +113,7 @@ void plan_forget_inputs(struct plan *plan, const struct plan_device *device);
 
 // graphs.c
 void plan_note_captured(struct plan *plan, const struct record *record, struct step *step);
-// These two return false if the call is to be left out.
+// False if the call is to be left out.
 bool plan_graph_call(struct plan *plan, const struct record *record, struct step *step);
-bool plan_graph_launch(struct plan *plan, const struct record *record, struct step *launch);
+// Adds its steps itself.
+void plan_graph_launch(struct plan *plan, const struct record *record, struct step *launch);

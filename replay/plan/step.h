@@ -40,6 +40,7 @@ struct plan_stream {
 struct plan_event {
     struct object object;
     struct plan_device *device; // where it was last recorded, or NULL
+    struct object *graph;       // in whose capture that was, or NULL
 };
 
 // Memory from ncclMemAlloc.

@@ -152,8 +152,13 @@ static bool plan_copy(struct plan *plan, const struct record *record, struct ste
 static bool plan_event_call(struct plan *plan, const struct record *record, struct step *step)
 {
     step->event = object_get(plan, OBJECT_EVENT, record_get(record, FIELD_EVENT, 0));
-    if (step->type == RECORD_EVENT_RECORD)
+    if (step->type == RECORD_EVENT_RECORD) {
+        step->event->graph = step->graph;
         return (step->event->device = step->stream ? step->stream->device : NULL) != NULL;
+    }
+    // Events that cross a graph's edge are seen to at its launch.
+    if (step->event->graph != step->graph)
+        return false;
     if (step->type == RECORD_STREAM_WAIT)
         return step->stream && step->event->device;
     return (step->device = step->event->device) != NULL;
@@ -170,11 +175,9 @@ bool plan_queued_step(struct plan *plan, const struct record *record, struct ste
 
 static bool plan_queued(struct plan *plan, const struct record *record, struct step *step)
 {
-    if (record_has(record, FIELD_LAUNCH) || !plan_queued_step(plan, record, step))
-        return false;
     if (record_has(record, FIELD_CAPTURE))
         plan_note_captured(plan, record, step);
-    return true;
+    return !record_has(record, FIELD_LAUNCH) && plan_queued_step(plan, record, step);
 }
 
 static bool plan_comm_creation(struct plan *plan, const struct record *record, struct step *step)
@@ -336,7 +339,8 @@ static bool plan_call(struct plan *plan, const struct record *record, struct ste
     case RECORD_GRAPH_DESTROY:
         return plan_graph_call(plan, record, step);
     case RECORD_GRAPH_LAUNCH:
-        return plan_graph_launch(plan, record, step);
+        plan_graph_launch(plan, record, step);
+        break;
     case RECORD_FACT:
     case RECORD_SOURCE:
     case RECORD_STACK:

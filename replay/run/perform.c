@@ -1,4 +1,5 @@
 // Carries out one step.
+#include "format/facts.h"
 #include "format/varint.h"
 #include "replay/run/player.h"
 
@@ -35,10 +36,11 @@ static void forward_stack(struct player *player, struct record stack)
 static void forward_fact(struct record fact)
 {
     const char *name = record_bytes(&fact, FIELD_NAME);
-    if (name && g_str_has_prefix(name, FACT_SCRIPT_FORWARD_PREFIX)) {
+    bool addressed = name && g_str_has_prefix(name, FACT_SCRIPT_FORWARD_PREFIX);
+    if (addressed)
         record_set_text(&fact, FIELD_NAME, name + strlen(FACT_SCRIPT_FORWARD_PREFIX));
+    if (addressed || (name && g_str_has_prefix(name, FACT_SYMBOL_PREFIX)))
         annotate(ANNOTATE_RECORD, &fact);
-    }
 }
 
 static void mark_step(const struct step *step)
@@ -49,8 +51,9 @@ static void mark_step(const struct step *step)
     annotate(ANNOTATE_RECORD, &record);
 }
 
-static void name_original(const struct player *player, const struct step *step)
+static void name_original(struct actor *actor, const struct step *step)
 {
+    const struct player *player = actor->player;
     struct record record;
     record_init(&record, step->type);
     if (step->operation && step_is_operation(step))
@@ -58,10 +61,10 @@ static void name_original(const struct player *player, const struct step *step)
     uint64_t stack = renumbered(player->stacks, step->stack);
     if (stack)
         record_set(&record, FIELD_STACK, stack);
-    g_autofree uint8_t *ranks = NULL;
     if (step_makes_comm(step) && step->comm && step->comm->job_rank >= 0) {
         uint64_t count = step->type == RECORD_COMM_INIT_ALL ? step->count : 1;
-        uint8_t *end = ranks = g_malloc(count * VARINT_MAX);
+        uint8_t *ranks = actor->job_ranks = g_realloc(actor->job_ranks, count * VARINT_MAX);
+        uint8_t *end = ranks;
         for (uint64_t i = 0; i < count; i++)
             end = varint_put(end, plan_sibling(player->plan, step->comm, i)->job_rank);
         record_set_bytes(&record, FIELD_LIST, ranks, end - ranks);
@@ -198,7 +201,7 @@ void perform(struct actor *actor, const struct step *step)
         dispatch(actor, step);
         return;
     }
-    name_original(actor->player, step);
+    name_original(actor, step);
     actor->result = dispatch(actor, step);
     actor->called = step->type;
     if (step->made_up || !step_can_block(step))

@@ -63,6 +63,7 @@ struct actor {
     // Of its latest call that can block, until the recording's own result is known.
     int result;
     enum record_type called;
+    uint8_t *job_ranks; // lent to the shim
     bool in_group;
     bool group_joins;   // the open group makes a communicator
     GArray *issued;     // of struct issued, in the open group or the current call

@@ -224,7 +224,8 @@ json_t *series_json(const struct series *series)
         json_pack("{ss sb so sf so so so s{ss so so}}", "outcome",
                   outcome_name(trial->performance.outcome), "reproduced", series->reproductions > 0,
                   "error", text_json(trial->performance.message), "seconds",
-                  trial->performance.seconds, "stuck", stuck_json(trial, series->experiment->recorded->run), "wrong_elements",
+                  trial->performance.seconds, "stuck",
+                  stuck_json(trial, series->experiment->recorded->run), "wrong_elements",
                   wrong_json(trial), "algorithms", sentences_json(trial->algorithms), "conclusion",
                   "kind", conclusion_name(&conclusion), "text", text_json(conclusion.text),
                   "differences", sentences_json(conclusion.differences)));

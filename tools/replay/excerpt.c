@@ -270,7 +270,7 @@ static bool adapt_fact(const struct copier *copier, const struct record *record)
     const char *name = record_bytes(record, FIELD_NAME);
     // A recording must not be able to give the replayer orders.
     return name && !g_str_has_prefix(name, FACT_SCRIPT_PREFIX) &&
-           !(copier->options->renumber &&
+           !(!copier->selection->whole &&
              (g_str_equal(name, FACT_LAUNCHER_RANK) || g_str_equal(name, FACT_LAUNCHER_SIZE)));
 }
 
@@ -325,7 +325,7 @@ static void copy_notice(struct copier *copier, struct record *record)
         kept = copier->options->progress;
     } else if (record->type == RECORD_STEP) {
         kept = copier->position + 1 >= copier->chosen->first &&
-               copier->position < copier->chosen->last && !copier->options->renumber;
+               copier->position < copier->chosen->last && !copier->options->stands_alone;
     }
     if (kept && record->type != RECORD_GAP)
         copier_write(copier, record);

@@ -16,7 +16,7 @@ struct excerpt_options {
     bool payloads;
     unsigned halvings; // of every count
     bool one_stream;   // for each device
-    bool renumber;     // launchers' ranks, so that those left out do not count as missing
+    bool stands_alone; // it is a trace of its own, not a script
 };
 
 // Of struct part, in order of rank. With `split` each has one rank.

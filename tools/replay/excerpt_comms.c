@@ -74,18 +74,16 @@ void copy_comm_definition(struct copier *copier, const struct member *member)
         return;
     const struct comm *comm = member->comm;
     const struct chosen_comm *chosen = chosen_for(copier, member);
-    if (chosen->frozen)
+    if (chosen->frozen && !copier->options->stands_alone)
         mark(copier, FACT_SCRIPT_FROZEN_PREFIX, member);
-    if (chosen->stuck)
+    if (chosen->stuck && !copier->options->stands_alone)
         mark(copier, FACT_SCRIPT_STUCK_PREFIX, member);
     struct record definition = *member->definition;
     definition.restated = false;
     record_clear(&definition, FIELD_ALIAS);
     record_set(&definition, FIELD_LINEAGE, comm->index + 1);
     record_set_signed(&definition, FIELD_DEVICE, MAX(member->rank->device, 0));
-    record_clear(&definition, FIELD_JOB_RANK);
-    if (!copier->options->renumber)
-        record_set(&definition, FIELD_JOB_RANK, member->rank->number);
+    record_set(&definition, FIELD_JOB_RANK, member->rank->number);
     int64_t position = record_get_signed(&definition, FIELD_RANK, member->position);
     int64_t size = record_get_signed(&definition, FIELD_NRANKS, comm->size);
     if (size != 0) {

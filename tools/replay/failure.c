@@ -61,6 +61,20 @@ bool failure_recurs(const struct verdict *earlier, const struct verdict *later)
     return (kinds | (kinds & WRONG_DATA ? WRONG_DATA : 0)) & kinds_of(later, false);
 }
 
+bool failure_is_same(const struct verdict *earlier, const struct verdict *later)
+{
+    if (!earlier->findings->len || !later->findings->len ||
+        kinds_of(later, false) & ~kinds_of(earlier, false))
+        return false;
+    const struct finding *before = earlier->findings->pdata[0], *after = later->findings->pdata[0];
+    for (guint i = 0; before->culprits->len && i < after->culprits->len; i++)
+        if (!rank_set_has(before->culprits, g_array_index(after->culprits, int32_t, i)))
+            return false;
+    return before->kind == after->kind && after->certainty <= before->certainty &&
+           !before->culprits->len == !after->culprits->len &&
+           !before->waiting->len == !after->waiting->len;
+}
+
 bool failure_is_the_programs(const struct verdict *verdict)
 {
     const struct finding *first = verdict->findings->len ? verdict->findings->pdata[0] : NULL;

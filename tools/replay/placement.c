@@ -87,13 +87,17 @@ static void clear_post(void *post)
     g_array_unref(((struct post *)post)->ranks);
 }
 
-static void describe_part(const struct placement *placement, struct part *part,
-                          const GPtrArray *ranks)
+static void describe_part(const struct selection *selection, const struct placement *placement,
+                          struct part *part, const GPtrArray *ranks)
 {
     part_add_fact(part, FACT_SCRIPT_FORWARD_PREFIX FACT_ORIGIN, ORIGIN_REPLAYED);
     part_add_fact(part, FACT_SCRIPT_FORWARD_PREFIX FACT_LAUNCHER, "nccltape");
     part_add_fact(part, FACT_SCRIPT_FORWARD_PREFIX FACT_LAUNCHER_JOB, "replay");
-    if (placement->fold != FOLD_THREADS && ranks->len == 1)
+    // Communicators state their ranks' numbers. This is for a rank that never gets to make one.
+    const struct run *run = selection->run;
+    bool numbered =
+        selection->whole && run->ranks[run->rank_count - 1]->number + 1U == run->rank_count;
+    if (placement->fold != FOLD_THREADS && ranks->len == 1 && numbered)
         part_add_fact(part, FACT_SCRIPT_FORWARD_PREFIX FACT_LAUNCHER_RANK, "%d",
                       ((struct rank *)ranks->pdata[0])->number);
 }
@@ -150,7 +154,7 @@ static struct placement *lay_out(const struct placement_request *request, struct
             &g_array_index(placement->posts, struct post, placement->posts->len - 1);
         post->part_count++;
         g_autoptr(GPtrArray) ranks = part_ranks(request->selection, part);
-        describe_part(placement, part, ranks);
+        describe_part(request->selection, placement, part, ranks);
         seat_part(placement, part, ranks, &crew->members[member], seated, post);
     }
     if (fold == FOLD_THREADS)

@@ -108,7 +108,7 @@ static int run(char **operands)
     struct input *input = NULL;
     if (setup_from_arguments(&setup_given, &request.setup) != 0 || read_axes(axes) != 0 ||
         option_number("repeat", repeats, 1, REPEATS_MAX, &count) != 0 ||
-        input_open(operands[0], run_choice, &input) != 0)
+        input_open_all((const char *const *)operands, run_choice, &input) != 0)
         return STATUS_TROUBLE;
     request.repeats = count;
     request.setup.learn_algorithms = axes->len > 0;
@@ -140,6 +140,6 @@ const struct verb verb_replay = {
                "srun nccltape replay trace -o /shared/replay",
     .options = options,
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = OPERANDS_UNLIMITED,
     .run = run,
 };

@@ -1,0 +1,11 @@
+// Writes a script, each of whose tapes has one rank, as a C program that needs only CUDA and NCCL.
+#pragma once
+
+#include "replay/protocol.h"
+
+#include <glib.h>
+
+// Returns NULL with a static phrase in *why. Adds a phrase to `warnings` for each thing that the
+// program cannot do as the recording did.
+GString *source_write(const char *script, enum data_mode data, GPtrArray *warnings,
+                      const char **why);

@@ -1,0 +1,240 @@
+#include "tools/replay/search.h"
+
+#include "tools/message.h"
+#include "tools/replay/failure.h"
+
+#include <math.h>
+
+enum {
+    FIRST_ATTEMPTS = 3,
+    ATTEMPTS_MAX = 30,
+    FAILURES_FOR_RATE = 3,
+    RUNS_FOR_RATE = 20,
+    SMALL_BYTES = 1024,
+};
+
+static const struct finding *first_finding(const struct verdict *verdict)
+{
+    return verdict->findings->len ? verdict->findings->pdata[0] : NULL;
+}
+
+static void tell(const struct reduction *reduction)
+{
+    const struct run *run = reduction->best->input->run;
+    inform("down to %s on %s", words_plural(reduction->best->matches, "operation").text,
+           words_plural(run->rank_count, "rank").text);
+}
+
+// Most failures need only what lies around the fault, and for a hang what lies at the end.
+static bool cut_to_fault(struct reduction *reduction)
+{
+    const struct finding *finding = first_finding(reduction->best->verdict);
+    uint64_t count = reduction->best->matches;
+    uint64_t fault = finding && finding->order < count ? finding->order : count - 1;
+    bool hangs = failure_leaves_calls_unmatched(reduction->best->verdict);
+    for (uint64_t reach = 0; 4 * reach + 1 < count; reach = MAX(8 * reach, 2)) {
+        struct edit edit = {
+            .matches_left_out = {{0, fault - MIN(fault, reach)},
+                                 {fault + (hangs ? reach : 0) + 1, hangs ? count - reach : count}},
+            .only_used_comms = true,
+        };
+        // The other calls may order the buffers' use, so the GPU is not asked about going without.
+        for (int keep_calls = reduction->asks_gpu; keep_calls < 2; keep_calls++) {
+            edit.calls_left_out.past = keep_calls ? 0 : UINT64_MAX;
+            if (reduction_try(reduction, &edit))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool without_ranks(struct reduction *reduction, const GArray *others, struct stretch stretch)
+{
+    g_autoptr(GArray) ranks = rank_set_new();
+    g_array_append_vals(ranks, &g_array_index(others, int32_t, stretch.first),
+                        stretch.past - stretch.first);
+    return reduction_try(reduction, &(struct edit){.ranks_left_out = ranks});
+}
+
+enum item { ITEM_RANKS, ITEM_MATCHES, ITEM_CALLS };
+
+static bool without(struct reduction *reduction, enum item item, const GArray *others,
+                    struct stretch stretch)
+{
+    if (item == ITEM_RANKS)
+        return without_ranks(reduction, others, stretch);
+    return reduction_try(reduction, item == ITEM_MATCHES
+                                        ? &(struct edit){.matches_left_out = {stretch}}
+                                        : &(struct edit){.calls_left_out = stretch});
+}
+
+// Takes out ever shorter stretches, from the end, so that the numbers of the rest stay.
+static void thin_out(struct reduction *reduction, enum item item, GArray *others, uint64_t count)
+{
+    for (uint64_t length = count; length > 0;
+         length = length == 1 ? 0 : (MIN(length, count) + 1) / 2) {
+        for (uint64_t past = count; past > 0 && !reduction_stopped(reduction);
+             past -= MIN(past, length)) {
+            struct stretch stretch = {past - MIN(past, length), past};
+            // A failure on the GPU needs some operation.
+            bool empties = item == ITEM_MATCHES && length >= count && !reduction->asks_analysis;
+            if (empties || !without(reduction, item, others, stretch))
+                continue;
+            count -= stretch.past - stretch.first;
+            if (others)
+                g_array_remove_range(others, stretch.first, stretch.past - stretch.first);
+        }
+    }
+}
+
+static void drop_ranks(struct reduction *reduction)
+{
+    const struct finding *finding = first_finding(reduction->recorded);
+    const struct run *run = reduction->best->input->run;
+    g_autoptr(GArray) others = rank_set_new();
+    for (size_t i = 0; i < run->rank_count; i++)
+        if (run->ranks[i]->process &&
+            !(finding && rank_set_has(finding->culprits, run->ranks[i]->number)))
+            rank_set_add(others, run->ranks[i]);
+    // Where all are blamed, any may go.
+    for (size_t i = 0, none = others->len == 0; none && i < run->rank_count; i++)
+        rank_set_add(others, run->ranks[i]);
+    for (guint spared = 1; spared <= 2 && spared + 1 < others->len; spared++)
+        if (without_ranks(reduction, others, (struct stretch){spared, others->len}))
+            g_array_set_size(others, spared);
+    thin_out(reduction, ITEM_RANKS, others, others->len);
+}
+
+static void simplify(struct reduction *reduction)
+{
+    static const struct edit edits[] = {
+        {.only_used_comms = true},
+        {.no_teardown = true},
+        {.plain_comms = true},
+        {.one_stream = true},
+    };
+    if (reduction_try(reduction, &(struct edit){.only_used_comms = true,
+                                                .no_teardown = true,
+                                                .plain_comms = true,
+                                                .one_stream = true}))
+        return;
+    for (size_t i = 0; i < G_N_ELEMENTS(edits); i++)
+        reduction_try(reduction, &edits[i]);
+}
+
+static void take_away(struct reduction *reduction)
+{
+    for (unsigned before = UINT_MAX;
+         before != reduction->accepted && !reduction_stopped(reduction);) {
+        before = reduction->accepted;
+        cut_to_fault(reduction);
+        drop_ranks(reduction);
+        thin_out(reduction, ITEM_MATCHES, NULL, reduction->best->matches);
+        thin_out(reduction, ITEM_CALLS, NULL, reduction_optional_calls(reduction));
+        simplify(reduction);
+        if (before != reduction->accepted)
+            tell(reduction);
+        // Another round would repeat replays, which are dear, for little.
+        if (reduction->asks_gpu)
+            return;
+    }
+}
+
+// A search for the most halvings, each of which is from the best size so far.
+static void shrink_sizes(struct reduction *reduction)
+{
+    unsigned room = 0;
+    while (reduction->best->largest_bytes >> room > SMALL_BYTES)
+        room++;
+    for (unsigned halvings = room; room > 0; halvings = (room + 1) / 2)
+        room = reduction_try(reduction, &(struct edit){.halvings = halvings}) ? room - halvings
+                                                                              : halvings - 1;
+}
+
+// Enough that a candidate which fails as often is missed less than once in twenty times.
+static unsigned attempts_for(struct rate rate)
+{
+    if (rate.failures == rate.runs)
+        return 1;
+    double passing = 1 - (double)rate.failures / rate.runs;
+    return (unsigned)CLAMP(ceil(log(0.05) / log(passing)), 2, ATTEMPTS_MAX);
+}
+
+// Fewer calls may fail less often, so the rate is taken anew as long as it calls for more attempts.
+static struct rate search_by_gpu(struct reduction *reduction, unsigned attempts)
+{
+    reduction->asks_gpu = true;
+    reduction->attempts = attempts ? attempts : FIRST_ATTEMPTS;
+    cut_to_fault(reduction);
+    struct rate rate =
+        reduction_measure(reduction, FAILURES_FOR_RATE, MAX(RUNS_FOR_RATE, attempts));
+    for (unsigned used = 0; reduction->best->replay && !reduction_stopped(reduction);) {
+        reduction->attempts = attempts        ? attempts
+                              : rate.failures ? attempts_for(rate)
+                                              : ATTEMPTS_MAX;
+        if (reduction->attempts <= 2 * used)
+            break;
+        used = reduction->attempts;
+        unsigned before = reduction->accepted;
+        reduction_publish(reduction);
+        take_away(reduction);
+        shrink_sizes(reduction);
+        if (before != reduction->accepted && !reduction_stopped(reduction))
+            rate = reduction_measure(reduction, FAILURES_FOR_RATE, MAX(RUNS_FOR_RATE, attempts));
+    }
+    return rate;
+}
+
+static void search_by_analysis(struct reduction *reduction)
+{
+    reduction->asks_analysis = true;
+    reduction->asks_gpu = false;
+    if (!reduction_shows_failure(reduction, reduction->best)) {
+        if (!reduction_stopped(reduction))
+            reduction->trouble =
+                fail("this failure cannot be reduced here: %s, and the part of the trace that "
+                     "can be replayed does not show it",
+                     reduction->lab ? "no replay failed" : "there is no GPU");
+        return;
+    }
+    reduction_publish(reduction);
+    take_away(reduction);
+    // Whether a call blocks depends on its size, which only NCCL knows.
+    if (!failure_leaves_calls_unmatched(reduction->recorded))
+        shrink_sizes(reduction);
+}
+
+struct rate search(struct reduction *reduction, const struct cut *cut, unsigned attempts)
+{
+    struct rate rate = {0};
+    reduction_start(reduction, cut);
+    if (reduction_stopped(reduction))
+        return rate;
+    bool by_calls = failure_is_the_programs(reduction->recorded) &&
+                    reduction_shows_failure(reduction, reduction->best);
+    if (!by_calls && reduction->lab)
+        rate = search_by_gpu(reduction, attempts);
+    if (reduction->best->replay || reduction_stopped(reduction))
+        return rate;
+    if (!by_calls && reduction->lab)
+        inform("no replay failed, so only the evidence in the trace can be kept");
+    search_by_analysis(reduction);
+    if (!by_calls || !reduction->lab || reduction_stopped(reduction))
+        return rate;
+
+    reduction->attempts = attempts ? attempts : 1;
+    rate = reduction_measure(reduction, 1, MAX(attempts, 2));
+    if (rate.failures) {
+        reduction->asks_gpu = true;
+        shrink_sizes(reduction);
+        return rate;
+    }
+    if (reduction_stopped(reduction))
+        return rate;
+    inform("that does not fail in a replay; starting again, with a replay of each step");
+    reduction_start(reduction, cut);
+    rate = reduction_stopped(reduction) ? rate : search_by_gpu(reduction, attempts);
+    if (!reduction_stopped(reduction) && !reduction->best->replay)
+        search_by_analysis(reduction);
+    return rate;
+}

@@ -1,0 +1,137 @@
+#include "tools/output.h"
+#include "tools/replay/arguments.h"
+#include "tools/replay/child.h"
+#include "tools/replay/failure.h"
+#include "tools/replay/settings.h"
+#include "tools/verb.h"
+
+enum { LONG_PROGRAM_LINES = 1000 };
+
+static struct cut_arguments cut_given;
+static char *output_path, *run_choice, *data_choice;
+
+static const GOptionEntry options[] = {
+    OPTION_OUTPUT(&output_path, "FILE", "The C file to write, or - for stdout"),
+    OPTION_TEXT("data", &data_choice, "WHICH",
+                "exact, random or none (default: what the recording's failure needs)"),
+    OPTIONS_OF_CUT(cut_given),
+    OPTION_RUN(&run_choice),
+    G_OPTION_ENTRY_NULL,
+};
+
+static enum data_mode usual_data(const struct verdict *verdict)
+{
+    if (verdict_has(verdict, FINDING_NONDETERMINISM))
+        return DATA_RANDOM;
+    // Calls that differ may finish elsewhere, with wrong data.
+    bool only_hangs = failure_is_the_programs(verdict) && failure_is_hang(verdict) &&
+                      !verdict_has(verdict, FINDING_ARGUMENT_MISMATCH);
+    return only_hangs ? DATA_NONE : DATA_EXACT;
+}
+
+static void describe_part(const struct verdict *verdict, const struct selection *selection,
+                          struct part *part)
+{
+    if (verdict->findings->len)
+        part_add_fact(part, FACT_SCRIPT_FAILURE, "%s",
+                      finding_kind_name(((struct finding *)verdict->findings->pdata[0])->kind));
+    if (run_nccl_version(verdict->run))
+        part_add_fact(part, FACT_SCRIPT_VERSION, "%s",
+                      words_version(run_nccl_version(verdict->run)).text);
+    if (selection->processes[part->process->index].ending == ENDING_DIES)
+        part_add_fact(part, FACT_SCRIPT_DIES, "yes");
+    g_auto(GStrv) settings = settings_to_apply(part->process, true);
+    for (char **setting = settings; *setting; setting++) {
+        g_auto(GStrv) pair = g_strsplit(*setting, "=", 2);
+        g_autofree char *name = g_strconcat(FACT_SCRIPT_SETTING_PREFIX, pair[0], NULL);
+        // The program waits only for communicators whose configuration says that they do not block.
+        if (!g_str_equal(pair[0], "NCCL_COMM_BLOCKING"))
+            part_add_fact(part, name, "%s", pair[1]);
+    }
+}
+
+static int translate(const char *script, enum data_mode data, FILE *out)
+{
+    g_autofree char *problem = NULL;
+    json_auto_t *answer =
+        child_ask((const char *[]){"source", data_mode_name(data), script, NULL}, NULL, &problem);
+    if (!answer)
+        return interrupted() ? STATUS_TROUBLE : fail("cannot write this trace as C: %s", problem);
+    const json_t *warnings = json_object_get(answer, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        warn_user("%s", json_string_value(json_array_get(warnings, i)));
+    const char *text = json_string_value(json_object_get(answer, "text"));
+    fputs(text, out);
+    uint64_t lines = 0;
+    for (const char *at = text; (at = strchr(at, '\n')); at++)
+        lines++;
+    inform("wrote %s of C%s", words_plural(lines, "line").text,
+           lines > LONG_PROGRAM_LINES ? "; 'nccltape reduce' would make it shorter" : "");
+    return 0;
+}
+
+static int write_program(const struct cut *cut, enum data_mode data, FILE *out)
+{
+    struct selection *selection;
+    if (selection_make(cut, &selection) != 0)
+        return STATUS_TROUBLE;
+    for (guint i = 0; i < selection->notes->len; i++)
+        inform("%s", (char *)selection->notes->pdata[i]);
+    g_autoptr(GArray) parts = parts_of(selection, true);
+    bool splits = false;
+    for (guint i = 0; i < parts->len; i++) {
+        describe_part(cut->verdict, selection, &g_array_index(parts, struct part, i));
+        splits |= g_array_index(parts, struct part, i).rank != NULL;
+    }
+    if (splits && failure_is_hang(cut->verdict))
+        warn_user(
+            "ranks that shared a process get one each, so a hang caused by one thread waiting "
+            "for several GPUs will not show");
+    catch_interrupts();
+    g_autoptr(GError) error = NULL;
+    g_autofree char *script = g_dir_make_tmp("nccltape-XXXXXX", &error);
+    int status = script ? excerpt_write(selection, parts, 0, parts->len,
+                                        &(struct excerpt_options){0}, script)
+                        : fail("%s", error->message);
+    if (status == 0)
+        status = translate(script, data, out);
+    remove_folder(script);
+    selection_free(selection);
+    return status;
+}
+
+static int run(char **operands)
+{
+    enum data_mode data = data_choice ? data_mode_named(data_choice) : DATA_EXACT;
+    if (data == DATA_MODE_LIMIT || data == DATA_PAYLOAD)
+        return fail("--data takes exact, random or none, not '%s'", data_choice);
+    struct input *input;
+    if (input_open_all((const char *const *)operands, run_choice, &input) != 0)
+        return STATUS_TROUBLE;
+    struct verdict *verdict = NULL;
+    struct output output;
+    int status = input_diagnose(input, NULL, &verdict);
+    struct cut cut = {.verdict = verdict};
+    if (status == 0 && (status = cut_from_arguments(&cut_given, &cut)) == 0 &&
+        (status = output_open(output_path, &output)) == 0)
+        status = output_close(
+            &output, write_program(&cut, data_choice ? data : usual_data(verdict), output.file));
+    verdict_free(verdict);
+    input_close(input);
+    end_if_interrupted();
+    return status;
+}
+
+const struct verb verb_repro = {
+    .name = "repro",
+    .operands = "TRACE -o FILE",
+    .summary = "Write a trace as a C program that needs only CUDA and NCCL",
+    .description = "The program makes the recorded calls with loops rolled up, has its own timeout "
+                   "and data check, and holds none of the job's names or paths. Its first comment "
+                   "says how to build and run it. Writing it needs no GPU.",
+    .example = "nccltape reduce trace -o small && nccltape repro small -o repro.c",
+    .options = options,
+    .min_operands = 1,
+    .max_operands = OPERANDS_UNLIMITED,
+    .run = run,
+};
