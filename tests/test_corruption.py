@@ -110,3 +110,12 @@ def test_flipped_bit_past_4_gib(launch):
     fault = f"flip fn=AllGather rank=1 offset={(4 << 30) + 12345}"
     job = injected(launch, f"large_gather bytes={5 << 29}", fault, threads=True)
     assert job.diagnose().blame == [("corruption", [1])]
+
+
+@pytest.mark.parametrize("call", [on_simulator(1), on_gpu_too(2)], ids=["host", "device"])
+def test_premultiplied_sum_is_checked_with_its_scalar(launch, call):
+    fault = {"INJECT": f"wrong count=8 fn=AllReduce call={call}"}
+    verdict = launch("capture", "custom_operators", inject=fault).finish().diagnose()
+    assert verdict.blame == [("corruption", [])]
+    assert verdict.finding["sequence"] == call
+    assert not any("is missing" in limit for limit in verdict["coverage"]["limits"])

@@ -103,8 +103,8 @@ static struct finding *report(struct verdict *verdict, const struct data_view *v
                                  "wrong inside the call."
                    : unchecked ? "The order of operations may have changed; whether both results "
                                  "are valid cannot be checked for this type and operator."
-                               : "Both results are within rounding of the true sum: the order of "
-                                 "the additions changed inside NCCL.");
+                               : "Both results are within rounding of the true sum, as when NCCL "
+                                 "changes the order of its additions.");
     name_algorithms(finding, match->first, earlier->choice);
     if (is_float)
         finding_next(finding, "replay with --repeat 100 --sweep NCCL_ALGO=Ring,Tree,NVLS to find a "
