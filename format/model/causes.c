@@ -77,9 +77,15 @@ static struct vertex *vertex_of_blocker(const struct graph *graph, const struct 
     return blocker ? vertex_of_call(graph, &blocker->call) : NULL;
 }
 
+// Operations that are seen to finish only together share a number.
+static uint64_t group_of(const struct call *call)
+{
+    return node_of(call)->vague ? call->launch : call->group;
+}
+
 static struct vertex *vertex_of_group(struct graph *graph, const struct call *call)
 {
-    void *key = GSIZE_TO_POINTER(hash_mix(hash_mix(0, call->process->index), call->group));
+    void *key = GSIZE_TO_POINTER(hash_mix(hash_mix(0, call->process->index), group_of(call)));
     struct vertex *vertex = g_hash_table_lookup(graph->of_group, key);
     if (!vertex)
         g_hash_table_insert(graph->of_group, key, vertex = vertex_new(graph));
@@ -102,7 +108,7 @@ static void link_party(struct graph *graph, struct vertex *vertex, const struct 
 {
     const struct site *site = vertex->site;
     const struct call *call = party->call;
-    bool in_group = party_waits(party) && call->group && call->state != CALL_UNKNOWN;
+    bool in_group = party_waits(party) && group_of(call) && call->state != CALL_UNKNOWN;
     if (in_group && party->role != PARTY_BEHIND)
         add_link((struct link){vertex_of_group(graph, call), vertex, LINK_GROUP, NULL, NULL});
     if (vertex->explained)

@@ -216,7 +216,7 @@ static void adopt_outcome(struct cursor *cursor, struct node *node)
     node->call = twin->call;
     node->call.stream = own.stream;
     twin->call.extras = own.extras;
-    node->simulated = twin->simulated;
+    node->vague = twin->vague;
     node->finished_at = twin->finished_at;
 }
 

@@ -37,6 +37,7 @@ struct node {
     // Kept by the cursor.
     bool awaits_leave : 1, awaits_group : 1, awaits_progress : 1;
     bool doubtful : 1; // a missing mark proves nothing
+    bool vague : 1;    // only the end of its graph launch is watched
     bool cut_off : 1;  // by an abort
     bool failed : 1, simulated : 1;
     // Kept by the walk.
@@ -52,7 +53,6 @@ struct node {
     struct pending *pending;
     struct edge *out, *in;
     // The operation that this one was really left waiting behind, and the event wait on the way.
-    // Until the cursor hands a node on, `via` is the graph launch that ran it.
     struct node *blocker, *via;
     uint64_t tick;
     struct clock *clock;

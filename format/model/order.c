@@ -46,7 +46,9 @@ static void inherit_blocker(struct node *node, struct node *before)
     struct node *blocker = before->blocker;
     if (!blocker && is_operation(before) && call_is_unfinished(&before->call))
         blocker = before;
-    if (!blocker || node->blocker)
+    // Where only a launch as a whole is watched, any of its operations may be the one that is
+    // stuck.
+    if (!blocker || node->blocker || (node->vague && blocker->call.launch == node->call.launch))
         return;
     bool queued_only = !node->call.type || record_table[node->call.type].class == CLASS_CUDA;
     if ((!queued_only && node->call.state == CALL_FINISHED &&

@@ -305,7 +305,6 @@ static void read_facts(struct tape_facts *tape)
         process->watched |= process_fact(process, FACT_PROGRESS) != NULL;
     else
         process->watched |= !process_fact(process, FACT_UNSEEN_PROGRESS);
-    tape->checksums_off = g_strcmp0(process_fact(process, FACT_CHECKSUM), "off") == 0;
     tape->started = (uint64_t)MAX(process_number(process, FACT_WALL_TIME, INT64_MAX / 2), 0);
 }
 

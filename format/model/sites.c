@@ -324,7 +324,7 @@ static enum party_role role_of(const struct waits *waits, const struct site *sit
         return PARTY_BEHIND;
     if (closing || blocks_host(call) || call->state == CALL_CALLED)
         return PARTY_IN_CALL;
-    return call->input.seen || call->state == CALL_REACHED ? PARTY_WAITING : PARTY_NOT_STARTED;
+    return call->input.seen || node_of(call)->vague ? PARTY_WAITING : PARTY_NOT_STARTED;
 }
 
 // A rank that goes on finishing other operations is not waiting yet, unless its host is.

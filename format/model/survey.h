@@ -54,7 +54,6 @@ struct tape_facts {
     uint64_t last_loss_at; // the position of the last such
     uint64_t last_call_at;
     bool has_copies, has_many_streams;
-    bool checksums_off;
     uint64_t records;
 };
 

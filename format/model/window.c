@@ -89,7 +89,8 @@ static bool is_empty(const struct call *call)
 
 static bool is_stream_work(const struct node *node)
 {
-    return node->call.operation && !node->call.capture && !is_empty(&node->call);
+    return record_table[node->call.type].class == CLASS_OPERATION && node->call.operation &&
+           !node->call.capture && !is_empty(&node->call);
 }
 
 // Aborts
@@ -244,16 +245,6 @@ static const struct member *aborted_member(const struct call *call)
     return NULL;
 }
 
-// An operation that a graph ran with no marks of its own shares the fate of the launch.
-static void follow_launch(struct window *window, struct node *node)
-{
-    if (node->call.type == RECORD_GRAPH_LAUNCH)
-        node_replace(&window->launch, node);
-    else if (window->launch && window->launch->call.operation == node->call.launch &&
-             node->call.operation)
-        node->via = node_hold(window->launch);
-}
-
 void window_add(struct window *window, struct node *node, struct thread_state *thread)
 {
     struct call *call = &node->call;
@@ -272,10 +263,6 @@ void window_add(struct window *window, struct node *node, struct thread_state *t
     } else {
         enter(window, node, thread);
     }
-    if (call->launch || call->type == RECORD_GRAPH_LAUNCH)
-        follow_launch(window, node);
-    if (call->type == RECORD_GRAPH_LAUNCH)
-        node->patience = window->tape->checksums_off ? 0 : window->heartbeats + 2;
 
     if (window->length >= window->operation_mask)
         grow_index(window);
@@ -340,9 +327,11 @@ static void progress(struct window *window, const struct record *record)
     case PHASE_UNWATCHED:
         if (!node->call.output.seen)
             node->call.output.reason = (int8_t)MIN(record_get(record, FIELD_REASON, 0), INT8_MAX);
-        if (node->call.output.reason == REASON_IN_GRAPH)
-            node->awaits_progress = false;
-        return doubt_marks(window, node);
+        // In a graph it gets FINISHED when the whole launch has.
+        node->vague = node->call.launch && node->call.output.reason == REASON_IN_GRAPH;
+        if (!node->vague)
+            doubt_marks(window, node);
+        return;
     default:
         return;
     }
@@ -380,22 +369,16 @@ static enum call_state state_of_work(const struct window *window, const struct n
 {
     const struct call *call = &node->call;
     const struct stream_state *stream = node_stream(node);
-    const struct node *launch = node->via;
-    if (call->output.seen || (launch && launch->call.output.seen))
+    if (call->output.seen)
         return CALL_FINISHED;
     if (!node->awaits_group && (node->queued_at < window->synced_before ||
                                 (stream && node->queued_at < stream->finished_before)))
         return CALL_FINISHED;
     if (!call->process->watched)
         return CALL_UNKNOWN;
-    if (launch && call->output.reason == REASON_IN_GRAPH && launch->call.state != CALL_UNKNOWN)
-        return launch->call.state == CALL_CALLED ? CALL_QUEUED : launch->call.state;
     if (node->doubtful)
         return CALL_UNKNOWN;
-    // With checksums, it is a graph's operations that have marks, and not its launch.
-    if (call->type == RECORD_GRAPH_LAUNCH && node->patience && !call->input.seen)
-        return CALL_UNKNOWN;
-    return call->input.seen ? CALL_REACHED : CALL_QUEUED;
+    return call->input.seen || node->vague ? CALL_REACHED : CALL_QUEUED;
 }
 
 static enum call_state state_of(const struct window *window, const struct node *node)
@@ -420,9 +403,6 @@ static enum call_state state_of(const struct window *window, const struct node *
 void window_settle(const struct window *window, struct node *node)
 {
     node->call.state = state_of(window, node);
-    if (node->via && node->call.seen_reached == UNKNOWN_NUMBER && node->call.state == CALL_REACHED)
-        node->call.seen_reached = node->via->call.seen_reached;
-    node_release(g_steal_pointer(&node->via));
 }
 
 static struct node *pop(struct window *window)

@@ -21,7 +21,6 @@ struct window {
     struct node **operations; // a hash table by `chain`
     size_t operation_mask;
     struct id_map threads;
-    struct node *launch; // the latest graph launch
 
     uint64_t position, now;
     uint32_t heartbeats;

@@ -1,5 +1,6 @@
 # 'NAME': [dependencies] builds NAME.c.
 benchmarks = {
+  'make_large_trace': [format, glib],
 }
 
 foreach name, dependencies : benchmarks

@@ -122,9 +122,12 @@ static void consider_swaps(const struct alignment *alignment, bool by_site, stru
                            : alignment_swap_length(alignment, at, by_site);
         if (at + count <= symptom)
             continue;
-        struct edit edit = {EDIT_SWAPPED, at, count, at, 0, alignment->surplus == 0, by_site};
-        return consider(best, edit,
-                        rest_fits(alignment, at + count, by_site) ? MERIT_SWAP : MERIT_UNTIDY_SWAP);
+        // In a loop, a call left out looks like a longer swap until later calls tell them apart.
+        bool tidy = rest_fits(alignment, at + count, by_site) &&
+                    (count == 2 || at + count < shared_length(alignment));
+        bool exact = alignment->surplus == 0 && (tidy || count == 2);
+        struct edit edit = {EDIT_SWAPPED, at, count, at, 0, exact, by_site};
+        return consider(best, edit, tidy ? MERIT_SWAP : MERIT_UNTIDY_SWAP);
     }
 }
 

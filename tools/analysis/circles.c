@@ -72,6 +72,9 @@ static bool was_cut_by_abort(const struct circle *circle)
 void circles_see(struct circles *circles, const struct circle *circle)
 {
     const struct call *buffered = circle->buffered;
+    for (size_t i = 0; buffered && i < circle->count; i++)
+        if (call_is_unfinished(circle->steps[i].waiter))
+            return;
     if (buffered ? buffered->aborted != UNKNOWN_NUMBER || buffered->after_abort
                  : !was_cut_by_abort(circle))
         return;

@@ -37,7 +37,7 @@ static struct finding *held_against_party(const struct inquiry *inquiry, const s
 {
     for (uint32_t i = 0; i < site->count; i++) {
         const struct party *party = &site->parties[i];
-        if (party->rank && party->role != PARTY_PASSED && inquiry->of_rank[party->rank->index])
+        if (party->rank && inquiry->of_rank[party->rank->index])
             return inquiry->of_rank[party->rank->index];
     }
     return NULL;

@@ -1,0 +1,82 @@
+"""Times diagnose and diff on large made-up traces, on two cores and with 1,024 open files."""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+SIZES = ["1024x1000", "1024x10000", "16384x2000"]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    mebibytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:6.2f} s {self.cpu_seconds:6.2f} s CPU {self.mebibytes:6.0f} MiB"
+
+
+def measure(command: list[str | Path], blame: list[tuple[str, list[int]]]) -> Cost:
+    with tempfile.TemporaryFile() as output:
+        start = time.monotonic()
+        process = subprocess.Popen([*command, "--json"], stdout=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode not in (0, 1):
+            sys.exit(f"{command[1]} ended with status {process.returncode}")
+        output.seek(0)
+        findings = json.load(output)["findings"]
+    if [(finding["kind"], finding["culprits"]) for finding in findings] != blame:
+        sys.exit(f"{command[1]} gave the wrong verdict: {[each['summary'] for each in findings]}")
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def run_size(given: argparse.Namespace, size: str) -> None:
+    ranks, operations = size.split("x")
+    nccltape = given.build / "tools/nccltape"
+    hangs = given.shape != "messages"
+    with tempfile.TemporaryDirectory(dir=given.scratch) as trace:
+        maker = given.build / "tests/bench/make_large_trace"
+        subprocess.run(
+            [maker, trace, ranks, operations, given.shape] + ["hang"] * hangs, check=True
+        )
+        mebibytes = sum(path.stat().st_size for path in Path(trace).iterdir()) / 2**20
+        print(f"{int(ranks):,} ranks, {int(operations):,} operations each, {mebibytes:,.0f} MiB")
+        blame = [("rank_absent", [int(ranks) - 1])] if hangs else []
+        for verb, command, expected in [
+            ("diagnose", [nccltape, "diagnose", trace], blame),
+            ("diff", [nccltape, "diff", trace, trace], []),
+        ]:
+            if verb in given.verbs:
+                costs = [measure(command, expected) for _ in range(given.repeat)]
+                median = sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
+                print(f"  {verb:9}{median}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", default=SIZES, metavar="RANKSxOPERATIONS")
+    parser.add_argument("--shape", choices=["collectives", "streams", "messages"])
+    parser.add_argument("--verbs", type=lambda text: text.split(","), default="diagnose,diff")
+    parser.add_argument("--repeat", type=int, default=3, help="the median is shown")
+    parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "build")
+    parser.add_argument("--scratch", type=Path, help="a folder with room for 2 GiB")
+    parser.set_defaults(shape="collectives")
+    given = parser.parse_args()
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    for size in given.sizes:
+        run_size(given, size)
+
+
+if __name__ == "__main__":
+    main()
