@@ -9,8 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define DEFAULT_FOLDER "nccltape-trace"
-
 static struct {
 #define X(NAME, flag, placeholder, help) char *NAME;
     SETTING_TABLE(X)
@@ -34,7 +32,7 @@ static int apply_setting(char ***environment, const char *name, const char *flag
 {
     if (!value)
         return 0;
-    if (!*value)
+    if (!setting_is_valid(name, value))
         return fail("--%s cannot be '%s'; see 'nccltape record --help'", flag, value);
     g_autofree char *variable = g_strconcat("NCCLTAPE_", name, NULL);
     *environment = g_environ_setenv(*environment, variable, value, TRUE);
@@ -132,7 +130,7 @@ static int run(char **command)
     if (apply_settings(&environment) != 0 || preload_shim(&environment) != 0)
         return STATUS_TROUBLE;
     const char *folder = g_environ_getenv(environment, "NCCLTAPE_DIR");
-    g_autofree char *pattern = absolute_pattern(folder && *folder ? folder : DEFAULT_FOLDER);
+    g_autofree char *pattern = absolute_pattern(folder && *folder ? folder : DEFAULT_TRACE_DIR);
     environment = g_environ_setenv(environment, "NCCLTAPE_DIR", pattern, TRUE);
 
     g_autoptr(GHashTable) earlier = find_tapes(pattern);
