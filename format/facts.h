@@ -37,6 +37,9 @@
 #define FACT_UNSEEN_PREFIX "unseen."
 // Of an import: groups are inferred, so a verdict that rests on them is no more than suspect.
 #define FACT_UNSEEN_GROUPS FACT_UNSEEN_PREFIX "groups"
+// Of an import: the source holds only a window of the calls; it lost lines.
+#define FACT_UNSEEN_HISTORY FACT_UNSEEN_PREFIX "history"
+#define FACT_UNSEEN_LINES FACT_UNSEEN_PREFIX "lines"
 // Of an import: which send meets which receive is guessed.
 #define FACT_UNSEEN_PAIRING FACT_UNSEEN_PREFIX "pairing"
 // Of an import: ranks, lineages or sequence numbers are guessed, so no verdict is proven.

@@ -29,6 +29,7 @@ struct verb {
 #define VERB_TABLE(X) \
     X(record) \
     X(diagnose) \
+    X(diff) \
     X(dump) \
     X(replay) \
     X(reduce) \

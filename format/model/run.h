@@ -35,7 +35,9 @@ struct process {
     bool timed;                     // it has TIME fields
     bool watched;                   // it has PROGRESS records
     uint64_t first_time, last_time; // microseconds on its own clock
-    uint64_t last_heartbeat;        // or 0
+    bool stepped;                   // it has step marks, from first_step to last_step
+    uint64_t first_step, last_step;
+    uint64_t last_heartbeat; // or 0
     uint64_t operations;
     uint64_t gaps;       // GAP records of any reason
     uint32_t gap_causes; // a bit for each enum reason among them

@@ -233,6 +233,14 @@ static void scan_wrong_elements(struct tape_facts *tape, const struct record *re
                             record_copy_or_abort(record));
 }
 
+static void scan_step(struct process *process, const struct record *record)
+{
+    uint64_t step = record_get(record, FIELD_STEP, process->stepped ? process->last_step + 1 : 0);
+    process->first_step = process->stepped ? MIN(process->first_step, step) : step;
+    process->last_step = MAX(process->last_step, step);
+    process->stepped = true;
+}
+
 static void scan_rare(struct scan *scan, const struct record *record)
 {
     struct tape_facts *tape = scan->tape;
@@ -256,6 +264,8 @@ static void scan_rare(struct scan *scan, const struct record *record)
         if (!stack_table_define(tape->stack_table, &tape->stack_names, record))
             scan->refusal = "the trace has more than 1,048,576 distinct stacks, or 1 GiB of them";
         return;
+    case RECORD_STEP:
+        return scan_step(process, record);
     case RECORD_HEARTBEAT:
         process->last_heartbeat = MAX(process->last_heartbeat, record_get(record, FIELD_TIME, 0));
         return;

@@ -60,23 +60,15 @@ static bool summarise(const struct data_view *view, struct result *result)
     return true;
 }
 
-static struct words describe(const struct choice *choice)
-{
-    if (!choice || !choice->algorithm)
-        return words_format("an algorithm that the trace does not name");
-    return words_format("algorithm %s with protocol %s", choice->algorithm,
-                        choice->protocol ? choice->protocol : "unknown");
-}
-
 static void name_algorithms(struct finding *finding, const struct call *call,
                             const struct choice *earlier)
 {
     const char *setting = process_fact(call->process, FACT_ENV_PREFIX "NCCL_ALGO");
     if (call->choice && call->choice == earlier)
-        finding_detail(finding, "NCCL used %s both times.", describe(earlier).text);
+        finding_detail(finding, "NCCL used %s both times.", words_choice(earlier).text);
     else if (call->choice || earlier)
-        finding_detail(finding, "NCCL used %s, and before that %s.", describe(call->choice).text,
-                       describe(earlier).text);
+        finding_detail(finding, "NCCL used %s, and before that %s.", words_choice(call->choice).text,
+                       words_choice(earlier).text);
     else if (setting)
         finding_detail(finding, "NCCL_ALGO was %s.", setting);
     else

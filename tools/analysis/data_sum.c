@@ -260,3 +260,8 @@ uint32_t sum_lost_input(const struct data_view *view, const struct comparison *c
     }
     return found;
 }
+
+double sum_roundoff(int datatype)
+{
+    return datatype_size(datatype) ? float_types[datatype].roundoff : 0;
+}

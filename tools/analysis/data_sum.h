@@ -40,5 +40,8 @@ struct comparison sum_compare(const struct data_view *view, const struct expecta
 // The only slot whose input, left out of the sum, explains a failed comparison; or NO_SLOT.
 uint32_t sum_lost_input(const struct data_view *view, const struct comparison *comparison);
 
+// The relative error of one rounding; 0 for a type that has no float sketch.
+double sum_roundoff(int datatype);
+
 // The bits of the PreMulSum scalar that a call used. False if the tape lacks them.
 bool sum_scalar(const struct call *call, uint64_t *bits);

@@ -176,3 +176,11 @@ char *run_describe(const struct run *run)
     }
     return g_string_free(text, false);
 }
+
+struct words words_choice(const struct choice *choice)
+{
+    if (!choice || !choice->algorithm)
+        return words_format("an algorithm that the trace does not name");
+    return words_format("algorithm %s with protocol %s", choice->algorithm,
+                        choice->protocol ? choice->protocol : "unknown");
+}

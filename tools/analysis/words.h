@@ -24,6 +24,8 @@ struct words words_call(const struct call *call);
 struct words words_call_on_comm(const struct call *call);
 // 1,024 × float32, then the operator and root where the function has them.
 struct words words_arguments(const struct call *call);
+// algorithm RING with protocol LL. Accepts NULL.
+struct words words_choice(const struct choice *choice);
 
 // Such as "4 ranks on 2 hosts, 1,207 operations, started 2026-03-01 09:15:02". For g_free().
 char *run_describe(const struct run *run);

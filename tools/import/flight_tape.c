@@ -63,13 +63,13 @@ static void write_facts(const struct tape *tape)
     sink_fact(sink, FACT_PROGRESS, "yes");
     sink_fact(sink, FACT_UNSEEN_PREFIX "arguments",
               "Flight Recorder dumps hold no data, operator, root or stream, and no calls made by "
-              "CUDA graphs");
+              "CUDA graphs.");
     if (!tape->dump->whole)
-        sink_fact(sink, FACT_UNSEEN_PREFIX "history",
-                  "The dumps hold only the latest or the unfinished calls");
+        sink_fact(sink, FACT_UNSEEN_HISTORY,
+                  "The dumps hold only the latest or the unfinished calls.");
     if (tape->dump->paired_by_state)
         sink_fact(sink, FACT_UNSEEN_PAIRING,
-                  "Sends are paired with receives by their states and sizes, which is a guess");
+                  "Sends are paired with receives by their states and sizes, which is a guess.");
 }
 
 static void write_definitions(const struct tape *tape)

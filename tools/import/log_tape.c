@@ -291,21 +291,21 @@ static void write_facts(const struct tape *tape)
         sink_fact(sink, fact, "%s", (char *)value);
     }
     sink_fact(sink, FACT_UNSEEN_PROGRESS,
-              "A log shows calls, not their data, source lines or whether they finished");
+              "A log shows calls, not their data, source lines or whether they finished.");
     if (!tape->groups_logged)
         sink_fact(sink, FACT_UNSEEN_GROUPS,
                   "The log does not show all groups, so adjacent sends and receives are taken as "
-                  "one (NCCL_DEBUG=TRACE with NCCL_DEBUG_SUBSYS=INIT,COLL,CALL shows them)");
+                  "one (NCCL_DEBUG=TRACE with NCCL_DEBUG_SUBSYS=INIT,COLL,CALL shows them).");
     if (process->guessed)
         sink_fact(sink, FACT_UNSEEN_MATCHING,
                   "The log lacks lines or communicator ids, so which calls belong together is "
-                  "in part a guess");
+                  "in part a guess.");
     if (process->unjoined)
         sink_fact(sink, FACT_UNSEEN_PREFIX "communicators",
                   "Without their init lines some communicators look alike, so their calls were "
-                  "not compared");
+                  "not compared.");
     if (tape->log->damage)
-        sink_fact(sink, FACT_UNSEEN_PREFIX "lines", "%s", tape->log->damage);
+        sink_fact(sink, FACT_UNSEEN_LINES, "%s.", tape->log->damage);
 }
 
 void log_write_tape(struct log *log, struct log_process *process)

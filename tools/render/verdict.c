@@ -168,8 +168,13 @@ static void print_sentences(const char *label, const GPtrArray *sentences,
 
 void verdict_print(const struct verdict *verdict, const struct verdict_style *style)
 {
-    style = style ? style : &plain_style;
     verdict_print_findings(verdict, style);
+    verdict_print_rest(verdict, style);
+}
+
+void verdict_print_rest(const struct verdict *verdict, const struct verdict_style *style)
+{
+    style = style ? style : &plain_style;
     if (verdict->findings->len == 0)
         line_print(TONE_GOOD, "ok", "%s%s", style->if_clean ? style->if_clean : "no fault found",
                    verdict->coverage.limits->len ? " in what could be checked" : "");

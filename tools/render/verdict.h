@@ -17,6 +17,9 @@ void verdict_print(const struct verdict *verdict, const struct verdict_style *st
 // The findings alone.
 void verdict_print_findings(const struct verdict *verdict, const struct verdict_style *style);
 
+// What follows them.
+void verdict_print_rest(const struct verdict *verdict, const struct verdict_style *style);
+
 // Parts of that text, not escaped, for g_free().
 
 // "node3 GPU 5" for one rank, "node3" for several on one host, else "".
