@@ -138,8 +138,42 @@ static void test_padding(void **state)
     (void)state;
     struct exchange *x = job();
     for (int i = 0; i < 4; i++)
-        step(x, RECORD_REDUCE_SCATTER, 0, 3, NAN);
+        step(x, RECORD_REDUCE_SCATTER, 0, EVERYBODY, NAN);
     EXPECT(x, "", "padding");
+
+    x = job();
+    sums(x, 4, 3, NAN);
+    EXPECT(x, "nonfinite suspect rank 3", NULL);
+}
+
+static void test_nan_in_a_call_whose_buffer_changes(void **state)
+{
+    (void)state;
+    for (int moves = 0; moves < 2; moves++) {
+        struct exchange *x = job();
+        for (int i = 0; i < 5; i++) {
+            x->count = 10 + i;
+            step(x, RECORD_REDUCE, 1 + i * moves, i < 2 ? NOBODY : 1, NAN);
+            x->count = 64;
+            sums(x, 3, NOBODY, 0);
+        }
+        EXPECT(x, moves ? "nonfinite suspect rank 1" : "nonfinite proven rank 1", "Reduce #8");
+    }
+}
+
+static void test_later_work_does_not_excuse_a_loop(void **state)
+{
+    (void)state;
+    for (int long_run = 0; long_run < 2; long_run++) {
+        struct exchange *x = job();
+        x->count = 8;
+        sums(x, 2, NOBODY, 0);
+        sums(x, long_run ? 20 : 2, 2, NAN);
+        x->count = 64;
+        for (int i = 0; i < (long_run ? 9 : 1); i++)
+            step(x, RECORD_ALL_REDUCE, 1, NOBODY, 0);
+        EXPECT(x, "nonfinite proven rank 2", NULL);
+    }
 }
 
 static void test_overflow(void **state)
@@ -169,6 +203,8 @@ int main(void)
         cmocka_unit_test(test_moved_buffer_that_turns_all_nan),
         cmocka_unit_test(test_loss_scaling),
         cmocka_unit_test(test_padding),
+        cmocka_unit_test(test_nan_in_a_call_whose_buffer_changes),
+        cmocka_unit_test(test_later_work_does_not_excuse_a_loop),
         cmocka_unit_test(test_overflow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

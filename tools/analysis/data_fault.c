@@ -126,7 +126,7 @@ static void say_where(struct finding *finding, const struct data_view *view)
         return;
     }
     finding_detail(finding, "The data went wrong inside the call: in NCCL, in the hardware, or "
-                            "because another stream wrote to a buffer meanwhile.");
+                            "by a concurrent writer, such as a kernel on another stream.");
     finding_next(finding, "record with NCCLTAPE_CHECKSUM=deep to see whether an input changes");
 }
 

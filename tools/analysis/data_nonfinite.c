@@ -24,10 +24,14 @@ enum {
 // One buffer, as passed to one call site. The clock counts the float elements summed so far.
 struct site {
     uint64_t key;
+    // Only in the entry that stands for a call site as a whole: its last buffer, if that was bad.
+    uint64_t last_bad_key;
     bool summed;
     uint64_t last_use; // on the clock
-    // So many elements of finite sums in a row show that the job has left this site behind.
-    uint64_t lapse;
+    // So many elements of finite sums in a row show that the job has left this site behind, once it
+    // has also made `due` sums in all. Both allow for twice the site's last period.
+    uint64_t lapse, due;
+    uint64_t last_sum;
     uint64_t finite_until; // one more than the order of its last finite match; 0 if it had none
     // The rest is of its present run of bad uses.
     struct nonfinite_origin *origin; // NULL while it is finite
@@ -46,7 +50,7 @@ struct nonfinite_watch {
     struct verdict *verdict;
     GHashTable *sites;
     size_t bad_sites;
-    uint64_t clock, clean_start;
+    uint64_t clock, clean_start, sums;
     uint64_t finite_until; // as a site's, over all sums
     GArray *stretches;     // those that no later one is as long as
     uint64_t bad_sums, bad_moves;
@@ -94,6 +98,9 @@ static void end_stretch(struct nonfinite_watch *watch)
 
 static bool has_lapsed(const struct nonfinite_watch *watch, const struct site *site)
 {
+    // A loop that went bad and stayed so is not made good by whatever runs after it.
+    if (watch->sums < site->due || (site->finite_until && site->streak > SKIPPED_STEPS_MAX))
+        return false;
     for (guint i = 0; i < watch->stretches->len; i++) {
         struct stretch stretch = g_array_index(watch->stretches, struct stretch, i);
         if (stretch.length < site->lapse)
@@ -121,23 +128,46 @@ static gboolean is_idle_bad_site(void *key, void *value, void *context)
     return idle;
 }
 
-static struct site *find_site(struct nonfinite_watch *watch, const struct data_view *view)
+static struct site *get_site(struct nonfinite_watch *watch, uint64_t key)
 {
-    const struct call *call = view->match->first;
-    uint64_t traits[] = {
-        view->match->lane->index, view->type,
-        (uint64_t)view->datatype, call->count,
-        stack_site(call->stack),  call->input.digested ? call->send.address : call->recv.address};
-    uint64_t key = XXH3_64bits(traits, sizeof traits);
     struct site *site = g_hash_table_lookup(watch->sites, &key);
     if (site)
         return site;
-    if (g_hash_table_size(watch->sites) >= SITES_MAX)
-        g_hash_table_foreach_remove(watch->sites, is_finite_site, NULL);
     site = g_new0(struct site, 1);
     site->key = key;
-    site->summed = view_computes(view);
     g_hash_table_insert(watch->sites, &site->key, site);
+    return site;
+}
+
+// A call that gets a fresh buffer each time is followed as one site for as long as it stays bad.
+static void follow_to_new_buffer(struct nonfinite_watch *watch, uint64_t from, uint64_t to)
+{
+    struct site *site = g_hash_table_lookup(watch->sites, &from);
+    if (!site || !site->origin || site->finite_until || g_hash_table_contains(watch->sites, &to))
+        return;
+    g_hash_table_steal(watch->sites, &from);
+    site->key = to;
+    g_hash_table_insert(watch->sites, &site->key, site);
+}
+
+static struct site *find_site(struct nonfinite_watch *watch, const struct data_view *view, bool bad)
+{
+    const struct call *call = view->match->first;
+    uint64_t traits[] = {view->match->lane->index, view->type, (uint64_t)view->datatype,
+                         (uint64_t)view->redop, stack_site(call->stack)};
+    uint64_t caller_key = XXH3_64bits(traits, sizeof traits);
+    uint64_t address = call->input.digested ? call->send.address : call->recv.address;
+    uint64_t key = XXH3_64bits_withSeed(&address, sizeof address, caller_key);
+    if (g_hash_table_size(watch->sites) >= SITES_MAX)
+        g_hash_table_foreach_remove(watch->sites, is_finite_site, NULL);
+    if (bad || watch->bad_sites) {
+        struct site *caller = get_site(watch, caller_key);
+        if (bad)
+            follow_to_new_buffer(watch, caller->last_bad_key, key);
+        caller->last_bad_key = bad ? key : 0;
+    }
+    struct site *site = get_site(watch, key);
+    site->summed = view_computes(view);
     return site;
 }
 
@@ -206,11 +236,14 @@ void nonfinite_match(struct nonfinite_watch *watch, const struct data_view *view
         return;
     if (bad)
         count_bad(watch, view);
-    struct site *site = find_site(watch, view);
+    struct site *site = find_site(watch, view, bad);
     uint64_t elements = MIN(view->match->first->count, UINT64_C(1) << CHECKSUM_SEGMENT_BYTES_BITS);
     watch->clock += summed ? elements : 0;
     site->lapse = site->last_use ? 2 * (watch->clock - site->last_use) : elements;
+    watch->sums += summed;
+    site->due = watch->sums + 2 * (site->last_use ? watch->sums - site->last_sum : 1);
     site->last_use = watch->clock;
+    site->last_sum = watch->sums;
     if (bad && summed)
         watch->clean_start = watch->clock;
     if (bad)
@@ -222,12 +255,18 @@ void nonfinite_match(struct nonfinite_watch *watch, const struct data_view *view
 // Judging them
 
 // A few bad values that were there from the first use and never spread.
-static bool is_padding(const struct site *site)
+static bool may_be_padding(const struct site *site)
 {
     const struct nonfinite_origin *origin = site->origin;
     uint64_t bytes = origin->values * datatype_size(origin->call.datatype);
     return !site->finite_until && site->streak >= STEADY_USES && !site->grew &&
            origin->source_count && bytes <= call_bytes_read(&origin->call) / PADDING_SHARE;
+}
+
+// All ranks pad a sum alike, so one lone value on one rank is more likely a fault.
+static bool is_padding(const struct site *site)
+{
+    return may_be_padding(site) && site->first_values > 1;
 }
 
 static bool is_stuck(const struct nonfinite_watch *watch, const struct site *site)
@@ -283,7 +322,7 @@ static void report_stuck(const struct nonfinite_watch *watch, const GPtrArray *s
         return;
     }
     // A buffer that was only moved, and never finite, may be a mask.
-    bool sure = start->summed || (start != stuck && start->finite_until);
+    bool sure = start->summed ? !may_be_padding(start) : start != stuck && start->finite_until;
     struct finding *finding =
         origin_report(watch->verdict, start->origin, sure ? CERTAINTY_PROVEN : CERTAINTY_SUSPECT);
     if (start->finite_until && start->origin->source_count)
