@@ -1,0 +1,28 @@
+"""The manual against the tables that it describes."""
+
+import re
+
+import pytest
+
+from support.machine import ROOT
+
+pytestmark = [pytest.mark.sim, pytest.mark.unsanitized]
+
+
+def read(path):
+    return (ROOT / path).read_text()
+
+
+@pytest.mark.parametrize("table", ["records", "fields"])
+def test_specification_lists_every_id(table):
+    rows = re.findall(r'X\((\d+), +\w+, +"(\w+)", +(\w+),', read(f"format/{table}.h"))
+    assert len(rows) > 50
+    for number, name, kind in rows:
+        row = rf"^\| {kind.lower()} \|.* {number} `{name}`"
+        assert re.search(row, read("docs/format.md"), re.MULTILINE), row
+
+
+def test_every_setting_is_described():
+    names = re.findall(r'X\((\w+), +"', read("interpose/settings.h"))
+    assert "DIR" in names
+    assert [name for name in names if f"`NCCLTAPE_{name}`" not in read("docs/recording.md")] == []
