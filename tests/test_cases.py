@@ -61,11 +61,19 @@ def test_another_protocol_on_one_rank(launch):
 
 
 @pytest.mark.sim
-def test_another_version_that_breaks_nothing_is_a_note(launch):
-    job = launch("cases", "loop", ranks=3, rank_env={1: {"SIM_NCCL_VERSION": "23206"}})
+def test_another_version_on_one_rank(launch):
+    job = launch("cases", "first_init", ranks=3, rank_env={1: {"SIM_NCCL_VERSION": "23206"}})
+    verdict = job.end().diagnose()
+    assert verdict.blame == [("setup_mismatch", [1])]
+    assert "2.32.6" in str(verdict.finding)
+
+
+@pytest.mark.sim
+def test_another_setting_that_breaks_nothing_is_a_note(launch):
+    job = launch("cases", "loop", ranks=3, rank_env={1: {"NCCL_CROSS_NIC": "1"}})
     verdict = job.finish().diagnose()
     assert verdict.blame == []
-    assert "2.32.6" in str(verdict["notes"])
+    assert "NCCL_CROSS_NIC" in str(verdict["notes"])
 
 
 @pytest.mark.parametrize(
@@ -79,4 +87,4 @@ def test_another_version_that_breaks_nothing_is_a_note(launch):
 def test_lost_time_is_a_note(launch, command, says):
     verdict = launch("cases", *command.split(), ranks=3).finish().diagnose()
     assert verdict.blame == []
-    assert re.search(says, "\n".join(map(str, verdict["notes"])))
+    assert re.search(says, "\n".join(map(str, verdict["notes"])), re.IGNORECASE)

@@ -197,8 +197,10 @@ def flip(target: Target, random: Random) -> Expectation | None:
 def stall(target: Target, random: Random) -> Expectation | None:
     if not (target.alone and target.operation.function in BARRIERS):
         return None
-    how = random.choice(["block", "stall"])
-    return target.expect(how, "stalled", True, f"{how} {mark_for_injector(target)}")
+    if random.random() < 0.5:
+        return target.expect("blocked", "stalled", True, f"block {mark_for_injector(target)}")
+    target.deviate([Plain(SPARE_SITE, f"hold {target.operation.stream}"), target.operation])
+    return target.expect("stream held", "stalled", True)
 
 
 def not_a_number(target: Target, _: Random) -> Expectation | None:

@@ -94,6 +94,8 @@ CUstream job_stream(void);
 CUevent job_event(void);
 // Makes `then` wait for what `first` holds now.
 void job_order(CUstream first, CUstream then);
+// Nothing that follows on the stream ever starts.
+void job_hold(CUstream stream);
 void *job_allocate(size_t bytes);
 uint64_t job_random(struct job *job);
 // Different on each rank and each call, the same in each run, and finite in every type. These

@@ -63,6 +63,8 @@ static bool use_stream(struct script *script, const struct line *line)
                                (CUdeviceptr)address(script, n + 3), n[5], stream));
     else if (is(line, "memset"))
         CUDA(cuMemsetD8Async((CUdeviceptr)address(script, n + 1), n[3], n[4], stream));
+    else if (is(line, "hold"))
+        job_hold(stream);
     else if (is(line, "record"))
         CUDA(cuEventRecord(script->events[n[1]], stream));
     else if (is(line, "wait"))

@@ -113,7 +113,9 @@ STALLS = [
     Fault("loop", "stalled", 2, [], IN_LOOP, inject="hang fn=AllReduce call=2"),
     Fault("loop", "stalled", 2, [1], IN_LOOP, inject="block fn=AllReduce call=2 rank=1"),
     Fault("held_stream culprit=1", "stalled", ranks=2, marks=()),
-    variation("loop", "stalled", 4, [3], IN_LOOP, inject="stall fn=AllReduce call=2 rank=3"),
+    variation("held_stream function=AllGather culprit=3", "stalled", ranks=4, marks=()),
+    # This comes after the shim's mark on the stream, so it looks like a dead network.
+    variation("loop", "stalled", 4, [], IN_LOOP, inject="stall fn=AllReduce call=2 rank=3"),
 ]
 
 BAD_INIT = "init_incomplete|argument_mismatch"

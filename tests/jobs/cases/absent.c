@@ -117,16 +117,10 @@ SCENARIO(straggler)
 }
 
 // All ranks make the call, but a host function holds up the culprit's stream.
-static void hold_stream(void *unused)
-{
-    (void)unused;
-    job_sleep_forever();
-}
-
 SCENARIO(held_stream)
 {
     struct call call = job_call(job);
     if (job_faulty(job))
-        CUDA(cuLaunchHostFunc(job->stream, hold_stream, NULL));
+        job_hold(job->stream);
     ISSUE(call);
 }

@@ -102,3 +102,14 @@ void job_fill(const struct job *job, CUstream stream, void *words, uint64_t coun
 {
     job_kernel(job, stream, "basic_fill", (void *[]){&words, &count, &value});
 }
+
+static void never_return(void *unused)
+{
+    (void)unused;
+    job_sleep_forever();
+}
+
+void job_hold(CUstream stream)
+{
+    CUDA(cuLaunchHostFunc(stream, never_return, NULL));
+}
