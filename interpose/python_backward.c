@@ -2,6 +2,7 @@
 #include "interpose/recorder.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
@@ -24,7 +25,7 @@ struct pending {
     struct python_stack stack;
 };
 
-// Only autograd threads have one, and they last as long as the process.
+// Only autograd threads have one, and threads that they start, which inherit their name.
 static __thread struct pending *pending;
 static __thread bool name_checked;
 
@@ -33,6 +34,29 @@ static bool is_autograd_thread(void)
     static const char prefix[] = "pt_autograd_";
     char name[16] = "";
     return !prctl(PR_GET_NAME, name) && !strncmp(name, prefix, strlen(prefix));
+}
+
+static pthread_key_t ending;
+static bool has_key;
+
+static void forget(void *state)
+{
+    pending = NULL;
+    free(state);
+}
+
+static void make_key(void)
+{
+    has_key = !pthread_key_create(&ending, forget);
+}
+
+static void attach(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_key);
+    pending = has_key ? calloc(1, sizeof(*pending)) : NULL;
+    if (pending)
+        pthread_setspecific(ending, pending);
 }
 
 static bool is_in_backward(const struct python_stack *stack)
@@ -93,7 +117,7 @@ const struct python_stack *python_pending_backward(void)
         return NULL;
     int saved_errno = errno;
     if (!name_checked && is_autograd_thread())
-        pending = calloc(1, sizeof(*pending));
+        attach();
     name_checked = true;
     if (pending)
         refresh();

@@ -118,9 +118,7 @@ def test_cupy(compare):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize(
-    "nccl", [None, *(pytest.param(version, marks=pytest.mark.gpu) for version in ("2.7.8", "2.32"))]
-)
+@pytest.mark.parametrize("nccl", [None, "2.7.8", "2.32"])
 def test_ctypes_client_with_step_marks(compare, nccl):
     job, calls = compare("with_ctypes.py", "collectives ring", nccl=nccl)
     each_step = ["AllReduce", "Broadcast", "Reduce", "AllGather", "ReduceScatter"]

@@ -64,3 +64,8 @@ executable(
   dependencies: [cuda_headers, cudart_static, cc.find_library('stdc++'), libdl, threads],
   kwargs: gpu_program,
 )
+
+# Two modules of the same layout, to be loaded in turn at one address.
+foreach name, build_id : {'relay_one': '0x1111111111111111', 'relay_two': '0x2222222222222222'}
+  shared_module(name, 'relay.c', c_args: job_flags, link_args: '-Wl,--build-id=' + build_id)
+endforeach

@@ -60,6 +60,11 @@ def operations(job: Job) -> list[Call]:
     return job.dump("--call", ",".join(OPERATIONS))
 
 
+def facts(job: Job) -> dict[str, str]:
+    """Of a job of one process."""
+    return {row["name"]: row["text"] for row in job.dump("--raw", "--call", "Fact")}
+
+
 def signature(call: str, count: int, datatype: str, op: str, root: int, buffers: set[int]) -> str:
     """What both sides know of a call. NCCL 2.7 logs data that is only moved as bytes."""
     size = count * int(re.sub(r"\D", "", datatype)) // 8
