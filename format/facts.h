@@ -35,6 +35,8 @@
 #define FACT_SYMBOL_PREFIX "symbol."
 // Followed by a short name; the value is a sentence for `coverage` about what was not seen.
 #define FACT_UNSEEN_PREFIX "unseen."
+// An NCCL that the hooks could not reach.
+#define FACT_UNSEEN_STATIC_NCCL FACT_UNSEEN_PREFIX "static_nccl"
 // Of an import: groups are inferred, so a verdict that rests on them is no more than suspect.
 #define FACT_UNSEEN_GROUPS FACT_UNSEEN_PREFIX "groups"
 // Of an import: the source holds only a window of the calls; it lost lines.

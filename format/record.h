@@ -95,6 +95,13 @@ static inline void record_set_signed(struct record *record, enum field field, in
     record_set(record, field, (uint64_t)number);
 }
 
+// Sets the field only if the record's type has it.
+static inline void record_offer(struct record *record, enum field field, int64_t number)
+{
+    if (record_table[record->type].fields & FIELD_BIT(field))
+        record_set_signed(record, field, number);
+}
+
 static inline void record_set_bytes(struct record *record, enum field field, const void *bytes,
                                     size_t length)
 {

@@ -2,6 +2,7 @@
 #include "interpose/lookup.h"
 #include "interpose/cuda_hook.h"
 #include "interpose/owner.h"
+#include "interpose/profiler.h"
 
 #include <dlfcn.h>
 
@@ -132,6 +133,10 @@ __attribute__((used)) static struct answer choose_answer(void *handle, const cha
         return (struct answer){NULL, next_dlsym()};
     if (this_thread.resolving)
         return (struct answer){NULL, loader_dlsym()};
+    if (name[0] == 'n' && name[1] == 'v')
+        profiler_notice_lookup(name, caller);
+    if (name[0] == 'n' && profiler_is_interface(name))
+        return (struct answer){profiler_lookup(handle, name), NULL};
     struct cuda_hook *cuda = name[0] == 'c' && name[1] == 'u' ? cuda_hook_named(name) : NULL;
     if (!cuda && !(name[0] == 'n' && name[1] == 'c' && nccl_is_hooked(name)))
         return (struct answer){NULL, next_dlsym()};

@@ -4,6 +4,7 @@
 #include "interpose/config_text.h"
 #include "interpose/late.h"
 #include "interpose/marks.h"
+#include "interpose/profiler.h"
 #include "interpose/resources.h"
 #include "interpose/settings.h"
 #include "interpose/thread.h"
@@ -14,7 +15,10 @@ static _Atomic uint64_t last_number;
 
 uint64_t operations_take(uint32_t count)
 {
-    return this_thread.state->last_operation = atomic_fetch_add(&last_number, count) + 1;
+    uint64_t first = atomic_fetch_add(&last_number, count) + 1;
+    if (this_thread.state)
+        this_thread.state->last_operation = first;
+    return first;
 }
 
 uint64_t operations_so_far(void)
@@ -40,12 +44,6 @@ struct call {
     struct record record;
     struct config_text config;
 };
-
-static void offer(struct record *record, enum field field, int64_t value)
-{
-    if (record_table[record->type].fields & FIELD_BIT(field))
-        record_set_signed(record, field, value);
-}
 
 // Returns the id of the allocation, for the other side to keep.
 static uint64_t locate(struct call *call, struct side *side, enum field field,
@@ -163,12 +161,12 @@ static void prepare(struct call *call, const struct nccl_library *nccl,
     if (thread->has_original)
         record_set(record, FIELD_ORIGINAL, thread->original);
     thread->has_original = false;
-    offer(record, FIELD_SEND, (intptr_t)arguments->send);
-    offer(record, FIELD_RECV, (intptr_t)arguments->recv);
-    offer(record, FIELD_COUNT, (int64_t)arguments->count);
-    offer(record, FIELD_DATATYPE, arguments->datatype);
-    offer(record, FIELD_ROOT, arguments->root);
-    offer(record, FIELD_PEER, arguments->root);
+    record_offer(record, FIELD_SEND, (intptr_t)arguments->send);
+    record_offer(record, FIELD_RECV, (intptr_t)arguments->recv);
+    record_offer(record, FIELD_COUNT, (int64_t)arguments->count);
+    record_offer(record, FIELD_DATATYPE, arguments->datatype);
+    record_offer(record, FIELD_ROOT, arguments->root);
+    record_offer(record, FIELD_PEER, arguments->root);
     describe_call_config(arguments->config, &call->config, record);
 }
 
@@ -180,6 +178,7 @@ static void begin(struct call *call, const struct arguments *arguments)
     bool entered = gpu && gpu_enter(gpu);
     describe_work(call, arguments, gpu);
     recorder_emit(&call->record);
+    profiler_expect(&call->record);
 
     // A capture always gets the same nodes, or its graph could not be updated from a later one.
     uint32_t period = settings()->sample_period;

@@ -49,9 +49,14 @@ static bool started_by_nccl(void)
     return false;
 }
 
-bool thread_attach(void)
+uint32_t thread_take_id(void)
 {
     static _Atomic uint32_t last_id;
+    return ++last_id;
+}
+
+bool thread_attach(void)
+{
     bool nccls = started_by_nccl();
     struct thread *thread = nccls ? NULL : handle_allocate(&threads, sizeof(*thread));
     if (!thread) {
@@ -61,7 +66,7 @@ bool thread_attach(void)
         errno = this_thread.saved_errno;
         return false;
     }
-    thread->id = thread->id ?: ++last_id;
+    thread->id = thread->id ?: thread_take_id();
     thread->last_operation = 0;
     thread->has_original = thread->has_stack = false;
     for (size_t i = 0; i < NCCL_LIBRARIES_MAX; i++)

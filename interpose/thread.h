@@ -44,6 +44,8 @@ extern _Thread_local struct thread_local_state this_thread
 // Called once, when recording starts.
 void thread_start(void);
 
+uint32_t thread_take_id(void);
+
 // Gives the thread its state. False if it turns out to be NCCL's, or there is no memory.
 bool thread_attach(void);
 

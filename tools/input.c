@@ -59,7 +59,9 @@ static char *read_runs(struct input *input, const struct trace *earlier)
     if (error)
         return g_strdup_printf("cannot read %s: %s", input->path, why);
     if (survey_run_count(input->survey) == 0)
-        return g_strdup_printf("the trace in %s holds no NCCL call", input->path);
+        return g_strdup_printf("the trace in %s holds no NCCL call; a statically linked NCCL is "
+                               "recorded only with --profiler on, and from version 2.23",
+                               input->path);
     return NULL;
 }
 

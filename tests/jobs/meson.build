@@ -69,3 +69,14 @@ executable(
 foreach name, build_id : {'relay_one': '0x1111111111111111', 'relay_two': '0x2222222222222222'}
   shared_module(name, 'relay.c', c_args: job_flags, link_args: '-Wl,--build-id=' + build_id)
 endforeach
+
+executable('built_in_nccl', 'built_in_nccl.c', include_directories: root_include, dependencies: libdl)
+foreach version : ['1', '2', '3', '4', '5']
+  shared_module(
+    'profiler_v' + version,
+    'profiler_plugin.c',
+    c_args: '-DVERSION=' + version,
+    include_directories: root_include,
+    dependencies: libdl,
+  )
+endforeach

@@ -6,6 +6,7 @@ unit_tests = {
   'checksum': [element_values],
   'data': [exchange],
   'nonfinite': [exchange],
+  'profiler_choice': [declare_dependency(sources: files('../../interpose/profiler_choice.c'))],
   'tape': [format, glib],
 }
 

@@ -8,7 +8,20 @@ from scenarios import RANK, SIZE, from_rank_0
 
 COUNT, INT32, SUM = c_size_t(256), 2, 0
 ELEMENTS = SIZE * COUNT.value
-cuda, nccl = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL("libnccl.so.2")
+
+
+class Unhooked:
+    """Gets past the shim as a statically linked NCCL does: by aliases, in a scope of its own."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL("libnccl.so.2", os.RTLD_DEEPBIND)
+
+    def __getattr__(self, name):
+        return getattr(self.library, f"p{name}")
+
+
+cuda = ctypes.CDLL("libcuda.so.1")
+nccl = Unhooked() if "JOB_UNHOOKED" in os.environ else ctypes.CDLL("libnccl.so.2")
 comm, stream = c_void_p(), c_void_p()
 
 

@@ -1,9 +1,10 @@
 """Every operation of NCCL 2.7 through ctypes, with step marks."""
 
 import ctypes
+import time
 
 from client import COUNT, INT32, SUM, buffer, check, comm, connect, disconnect, nccl, read, stream
-from scenarios import NEXT, PREVIOUS, run
+from scenarios import NEXT, PREVIOUS, RANK, run
 
 mark_step = getattr(ctypes.CDLL(None), "nccltape_step", lambda step: None)
 
@@ -27,6 +28,17 @@ def ring():
     check(nccl.ncclRecv(recv, COUNT, INT32, PREVIOUS, comm, stream))
     check(nccl.ncclGroupEnd())
     return [recv]
+
+
+def absent():
+    """Rank 1 never makes the second call."""
+    data = buffer()
+    check(nccl.ncclAllReduce(data, data, COUNT, INT32, SUM, comm, stream))
+    read(data)
+    print("ready", flush=True)
+    time.sleep(600 * RANK)
+    check(nccl.ncclAllReduce(data, data, COUNT, INT32, SUM, comm, stream))
+    return [data]
 
 
 if __name__ == "__main__":
