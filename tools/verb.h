@@ -35,8 +35,12 @@ struct verb {
     X(reduce) \
     X(repro) \
     X(import) \
+    X(watch) \
     X(stats) \
     X(export) \
+    X(report) \
+    X(pack) \
+    X(prune) \
     X(help)
 // clang-format on
 

@@ -157,12 +157,10 @@ struct summary {
 };
 
 // Also checks that records are skipped only across a GAP.
-static struct summary summarize(size_t tape)
+static struct summary summarize_trace(const struct trace *trace, size_t tape)
 {
-    struct trace *trace;
     struct tape_reader *reader = NULL;
     struct record record;
-    assert_int_equal(trace_open(folder, &trace), 0);
     struct summary summary = {.tapes = trace_tape_count(trace),
                               .problems = trace_problem_count(trace)};
     if (tape < summary.tapes)
@@ -185,6 +183,14 @@ static struct summary summarize(size_t tape)
     if (reader)
         summary.status = *tape_reader_status(reader);
     tape_reader_close(reader);
+    return summary;
+}
+
+static struct summary summarize(size_t tape)
+{
+    struct trace *trace;
+    assert_int_equal(trace_open(folder, &trace), 0);
+    struct summary summary = summarize_trace(trace, tape);
     trace_close(trace);
     return summary;
 }
@@ -209,6 +215,35 @@ static void a_limit_drops_the_oldest_history(void **state)
     assert_int_equal(summary.restated_comms, 1 << 1);
     assert_int_equal(summary.status.damaged_chunks, 0);
     assert_int_equal(summary.status.end, TAPE_END_CLOSED);
+}
+
+static void recent_chunks_miss_nothing_as_a_tape_grows_and_wraps(void **state)
+{
+    (void)state;
+    enum { STRIDE = 37000, LOOKS = 20 };
+    struct tape_writer *writer;
+    struct trace *earlier = NULL;
+    struct record record;
+    int fd = open(path, O_WRONLY | O_CREAT, 0600);
+    assert_int_equal(tape_writer_adopt(fd, 2 * TAPE_LIMIT_MIN, &writer), 0);
+    for (uint64_t number = 1; number <= STRIDE * LOOKS; number++) {
+        numbered_record(number, &record);
+        assert_int_equal(tape_write(writer, &record), 0);
+        if (number % STRIDE)
+            continue;
+        struct trace *trace;
+        assert_int_equal(tape_writer_flush(writer), 0);
+        assert_int_equal(trace_open_recent(folder, earlier, &trace), 0);
+        struct summary summary = summarize_trace(trace, 0);
+        assert_int_equal(summary.last, number);
+        assert_in_range(summary.count, STRIDE, 4 * STRIDE);
+        assert_int_equal(summary.gaps, summary.count < number);
+        assert_int_equal(summary.status.damaged_chunks, 0);
+        trace_close(earlier);
+        earlier = trace;
+    }
+    trace_close(earlier);
+    assert_int_equal(tape_writer_close(writer), 0);
 }
 
 static void flip_byte(off_t offset)
@@ -391,6 +426,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(random_records_come_back),
         TEST(a_limit_drops_the_oldest_history),
+        TEST(recent_chunks_miss_nothing_as_a_tape_grows_and_wraps),
         TEST(damage_costs_one_chunk_and_is_reported),
         TEST(a_cut_file_is_read_as_far_as_it_goes),
         TEST(a_file_holds_many_tapes_and_copies_count_once),

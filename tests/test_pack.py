@@ -1,0 +1,141 @@
+"""A pack gives the same verdict anywhere, and gives nothing away."""
+
+import json
+import shutil
+
+import pytest
+
+from support.tapes import assert_harmless, hostile, job_of, wrong_count
+
+pytestmark = pytest.mark.sim
+
+LOG = """\
+loading /data/patients/2031.csv with token hf_SECRET
+[rank0]: gpu-box-7:41:41 [0] NCCL INFO Bootstrap: Using eth0:10.20.30.40<0>
+gpu-box-7:41:41 [0] NCCL INFO AllReduce: opCount 1 sendbuff 0x1 recvbuff 0x1 count 1
+gpu-box-7:41:41 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB ; OOB ib0:fe80::1ff:fe23:4567%ib0<0>
+gpu-box-7:41:41 [0] NCCL INFO Loaded /mnt/acme/lib/libnccl-net.so for 0000:3b:00.0 at 12:30:01
+other-box:9:9 [1] transport/net.cc:1 NCCL WARN closed by other-box.acme.example<4242>
+"""
+SECRETS = [
+    "alice",
+    "secret-project",
+    "gpu-box",
+    "other-box",
+    "acme",
+    "10.20.30",
+    "fe23",
+    "patients",
+]
+SECRETS += ["hf_SECRET", "job-1", "GPU-0000", "Jo Bloggs", "imagenet"]
+
+
+def revealing(tape):
+    tape.fact("command", "/home/alice/venv/bin/python train.py --data imagenet")
+    tape.fact("env.NCCL_TOPO_FILE", "/mnt/Jo Bloggs/topo.xml")
+    tape.fact("env.NCCL_DEBUG_FILE", "logs/imagenet/nccl.%h.log")
+    tape.fact("env.NCCL_IB_HCA", "mlx5_0")
+    tape.add("Thread", id=1, name="alice_worker")
+    tape.comm(2, tape.rank, 3, path="/opt/acme/libnccl.so.2", name="gpu-box-7_tp")
+    wrong_count(1)(tape)
+    tape.add("AsyncResult", comm=2, result=0, text="gpu-box-7.acme.example lost 10.20.30.41")
+
+
+@pytest.fixture
+def pack(nccltape, tmp_path):
+    def run(trace, *options, name="pack.tape"):
+        said = nccltape("pack", trace, "-o", tmp_path / name, *options).stdout
+        return tmp_path / name, said
+
+    return run
+
+
+@pytest.fixture
+def revealing_trace(write_trace):
+    trace = write_trace(job_of(3, revealing, host="gpu-box-7.acme.example"))
+    (trace / "job.log").write_text(LOG)
+    return trace
+
+
+def test_names_are_replaced_alike_everywhere(nccltape, pack, revealing_trace):
+    packed, said = pack(revealing_trace)
+    everything = nccltape("dump", "--raw", packed).stdout + said.replace(str(packed), "")
+    assert [secret for secret in SECRETS if secret in everything] == []
+    for kept in ("train.py:88 in log_metrics", "2.28.9", "NVIDIA H100", "mlx5_0", "topo.xml"):
+        assert kept in said
+    assert "NCCL's last error: host1.domain1 lost address" in said
+    log = nccltape("dump", "--attachments", packed).stdout.splitlines()
+    assert len(log) == 4
+    assert log[0].startswith("job.log: host1:41:41 [0] NCCL INFO Bootstrap: Using eth0:address")
+    assert "NET/IB : Using [0]mlx5_0:1/IB" in log[1]
+    assert log[2].endswith("/libnccl-net.so for 0000:3b:00.0 at 12:30:01")
+    assert log[3].endswith("transport/net.cc:1 NCCL WARN closed by host2.domain1<4242>")
+
+
+def test_names_can_be_kept(nccltape, pack, revealing_trace):
+    packed, _ = pack(revealing_trace, "--keep-names")
+    assert nccltape.verdict("diagnose", packed) == nccltape.verdict("diagnose", revealing_trace)
+
+
+def test_symbols_travel_with_it(nccltape, machine, launch, pack, tmp_path):
+    program = tmp_path / "program"
+    shutil.copy(machine.build / "tests/jobs/cases", program)
+    job = launch(program, "arguments", "differ=op", "culprit=1", ranks=3).finish()
+    before = job.diagnose().finding
+    packed, _ = pack(job.trace)
+    program.unlink()
+    repacked, _ = pack(packed, name="again.tape")
+    for path in (packed, repacked):
+        after = nccltape.verdict("diagnose", path).finding
+        assert (after["summary"], after["hosts"]) == (before["summary"], ["host1"])
+        source = after["calls"][0]["source"]
+        assert (source["file"], source["line"]) == (
+            "arguments.c",
+            before["calls"][0]["source"]["line"],
+        )
+    assert "missing: the names of" in pack(job.trace, name="late.tape")[1]
+
+
+def tiny_corruption(tape):
+    tape.run(count=1000, result=5)
+    tape.run(count=1, result=7 + (tape.rank == 2))
+    tape.add("Payload", operation=1, phase=0, offset=0, size=4, data="deadbeef")
+    tape.exit()
+
+
+def test_values_stay_behind_and_the_loss_is_stated(nccltape, pack, write_trace):
+    trace = write_trace(job_of(3, tiny_corruption))
+    packed, said = pack(trace)
+    records = nccltape.dump(packed, "--raw")
+    assert {record["operation"] for record in records if "hash" in record} == {1}
+    assert "deadbeef" not in json.dumps(records)
+    assert "missing: the evidence for a finding of corruption" in said
+    assert "tiny buffers" in nccltape("diagnose", packed).stdout
+
+    packed, said = pack(trace, "--keep-values", name="whole.tape")
+    assert nccltape.verdict("diagnose", packed).blame == [("corruption", [2])]
+    assert "deadbeef" in json.dumps(nccltape.dump(packed, "--raw"))
+
+
+@pytest.mark.parametrize("end", ["killed", "unknown"])
+def test_how_a_tape_ended_is_kept(nccltape, pack, write_trace, end):
+    def program(tape):
+        tape.run()
+        if tape.rank != 1:
+            tape.hang()
+        tape.idle(598 if tape.rank != 1 else 0, end)
+
+    trace = write_trace(job_of(3, program))
+    before, after = (nccltape.verdict("diagnose", path).finding for path in (trace, pack(trace)[0]))
+    assert (after["summary"], after["certainty"]) == (before["summary"], before["certainty"])
+
+
+def test_missing_ranks_and_odd_text(pack, write_trace):
+    _, said = pack(write_trace(hostile(4)[:3]), "--keep-names")
+    assert "missing: the tapes of rank 3" in said
+    assert_harmless(said)
+
+
+def test_it_does_not_join_its_own_trace(nccltape, revealing_trace):
+    nccltape("pack", revealing_trace, "-o", revealing_trace / "pack.tape", status=2)
+    assert not (revealing_trace / "pack.tape").exists()

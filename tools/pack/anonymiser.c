@@ -1,0 +1,205 @@
+#include "tools/pack/anonymiser.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+enum { NAME_MAX_BYTES = 255 };
+
+struct anonymiser {
+    GHashTable *aliases[ALIAS_KINDS];
+    unsigned counts[ALIAS_KINDS];
+    GHashTable *in_text; // the names that are looked for in any text
+    size_t longest;
+    GRegex *naming;
+    GRegex *revealing;
+};
+
+#define PATH_NAME "[^\\s/:,;'\"()<>\\[\\]]++"
+
+// A home folder, the start of a line of NCCL's log, and a peer as NCCL prints it.
+static const char naming_pattern[] =
+    "(?:/home/|/[Uu]sers/|/torchinductor_)(?<user>" PATH_NAME ")"
+    "|(?<![\\w.%-])(?<host>[\\w.-]++)(?::\\d++:\\d++ \\[-?\\d++\\] |<\\d++>)";
+
+static const char revealing_pattern[] =
+    "(?<url>\\b[a-z]++://\\S++)"
+    "|(?<![\\w<>/.)\\]])(?<path>(?:~\\w*+)?(?:/++" PATH_NAME "){2,}+)"
+    "|(?<![\\w.])(?<address>\\d{1,3}(?:\\.\\d{1,3}){3}|[[:xdigit:]]{0,4}(?::[[:xdigit:]]{0,4}){2,7}"
+    ")(?!\\w|\\.\\d)"
+    "|(?<gpu>\\bGPU-[[:xdigit:]-]{36})";
+
+struct anonymiser *anonymiser_new(void)
+{
+    struct anonymiser *anonymiser = g_new0(struct anonymiser, 1);
+    for (int kind = 0; kind < ALIAS_KINDS; kind++)
+        anonymiser->aliases[kind] = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    anonymiser->in_text = g_hash_table_new(g_str_hash, g_str_equal);
+    anonymiser->naming = g_regex_new(naming_pattern, G_REGEX_RAW, 0, NULL);
+    anonymiser->revealing = g_regex_new(revealing_pattern, G_REGEX_RAW, 0, NULL);
+    return anonymiser;
+}
+
+void anonymiser_free(struct anonymiser *anonymiser)
+{
+    if (!anonymiser)
+        return;
+    g_hash_table_unref(anonymiser->in_text);
+    for (int kind = 0; kind < ALIAS_KINDS; kind++)
+        g_hash_table_unref(anonymiser->aliases[kind]);
+    g_regex_unref(anonymiser->naming);
+    g_regex_unref(anonymiser->revealing);
+    g_free(anonymiser);
+}
+
+// Words that identify nobody, and that NCCL's messages use in another sense.
+static bool is_common_word(const char *name)
+{
+    static const char *const words[] = {"root", "localhost", "user", "nccl", "rank", "none", NULL};
+    return strlen(name) < 2 || !name[strspn(name, G_CSET_DIGITS ".")] ||
+           g_strv_contains(words, name);
+}
+
+static const char *plain_alias(struct anonymiser *anonymiser, enum alias_kind kind,
+                               const char *name)
+{
+    static const char *const stems[] = {"host",   "domain", "user", "address",
+                                        "folder", "job",    "gpu"};
+    char *alias = g_hash_table_lookup(anonymiser->aliases[kind], name);
+    if (alias)
+        return alias;
+    char *key = g_strdup(name);
+    alias = g_strdup_printf("%s%u", stems[kind], ++anonymiser->counts[kind]);
+    g_hash_table_insert(anonymiser->aliases[kind], key, alias);
+    if (kind != ALIAS_FOLDER && strlen(name) <= NAME_MAX_BYTES && !is_common_word(name) &&
+        !g_hash_table_contains(anonymiser->in_text, name)) {
+        g_hash_table_insert(anonymiser->in_text, key, alias);
+        anonymiser->longest = MAX(anonymiser->longest, strlen(name));
+    }
+    return alias;
+}
+
+const char *anonymiser_alias(struct anonymiser *anonymiser, enum alias_kind kind, const char *name)
+{
+    const char *dot = kind == ALIAS_HOST ? strchr(name, '.') : NULL;
+    if (!dot)
+        return plain_alias(anonymiser, kind, name);
+    if (g_hostname_is_ip_address(name))
+        return plain_alias(anonymiser, ALIAS_ADDRESS, name);
+    // NCCL prints a host both with its domain and without.
+    g_autofree char *short_name = g_strndup(name, (size_t)(dot - name));
+    char *alias = g_strconcat(plain_alias(anonymiser, ALIAS_HOST, short_name), ".",
+                              plain_alias(anonymiser, ALIAS_DOMAIN, dot + 1), NULL);
+    if (g_hash_table_contains(anonymiser->aliases[kind], name))
+        g_free(alias);
+    else
+        g_hash_table_insert(anonymiser->aliases[kind], g_strdup(name), alias);
+    return g_hash_table_lookup(anonymiser->aliases[kind], name);
+}
+
+static bool matched(const GMatchInfo *match, const char *group)
+{
+    int start = -1;
+    return g_match_info_fetch_named_pos(match, group, &start, NULL) && start >= 0;
+}
+
+void anonymiser_learn(struct anonymiser *anonymiser, const char *text)
+{
+    g_autoptr(GMatchInfo) match = NULL;
+    g_regex_match(anonymiser->naming, text, 0, &match);
+    for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
+        bool is_user = matched(match, "user");
+        g_autofree char *name = g_match_info_fetch_named(match, is_user ? "user" : "host");
+        anonymiser_alias(anonymiser, is_user ? ALIAS_USER : ALIAS_HOST, name);
+    }
+}
+
+// The alias of the longest known name that starts here and ends where a word does.
+static const char *alias_at(const struct anonymiser *anonymiser, const char *at, size_t *length)
+{
+    char name[NAME_MAX_BYTES + 1];
+    *length = strnlen(at, anonymiser->longest);
+    memcpy(name, at, *length);
+    for (; *length > 0; --*length) {
+        name[*length] = '\0';
+        const char *alias =
+            g_ascii_isalnum(at[*length]) ? NULL : g_hash_table_lookup(anonymiser->in_text, name);
+        if (alias)
+            return alias;
+    }
+    return NULL;
+}
+
+char *anonymise_names(const struct anonymiser *anonymiser, const char *text)
+{
+    GString *out = g_string_new(NULL);
+    for (const char *at = text; *at;) {
+        size_t length = 0;
+        bool starts_word = at == text || !g_ascii_isalnum(at[-1]);
+        const char *alias = starts_word ? alias_at(anonymiser, at, &length) : NULL;
+        if (alias)
+            g_string_append(out, alias);
+        else
+            g_string_append_c(out, *at);
+        at += alias ? length : 1;
+    }
+    return g_string_free(out, FALSE);
+}
+
+char *anonymise_path(struct anonymiser *anonymiser, const char *path)
+{
+    static const char *const system_folders[] = {"/dev/", "/sys/", "/proc/", "/usr/lib/"};
+    const char *slash = strrchr(path, '/');
+    for (size_t i = 0; i < G_N_ELEMENTS(system_folders); i++)
+        if (g_str_has_prefix(path, system_folders[i]))
+            slash = NULL;
+    if (!slash)
+        return anonymise_names(anonymiser, path);
+    g_autofree char *folder = g_strndup(path, (size_t)(slash - path));
+    g_autofree char *name = anonymise_names(anonymiser, slash + 1);
+    return g_strdup_printf("/%s/%s", plain_alias(anonymiser, ALIAS_FOLDER, folder), name);
+}
+
+// NULL for what only looks revealing.
+static char *replacement(struct anonymiser *anonymiser, const GMatchInfo *match)
+{
+    g_autofree char *found = g_match_info_fetch(match, 0);
+    if (matched(match, "path"))
+        return anonymise_path(anonymiser, found);
+    // A time of day and a PCI address have the shape of an IPv6 address.
+    if (matched(match, "address") && !g_hostname_is_ip_address(found))
+        return NULL;
+    return g_strdup(
+        plain_alias(anonymiser, matched(match, "gpu") ? ALIAS_GPU : ALIAS_ADDRESS, found));
+}
+
+static void append_names(const struct anonymiser *anonymiser, GString *out, const char *text,
+                         size_t length)
+{
+    g_autofree char *part = g_strndup(text, length);
+    g_autofree char *anonymous = anonymise_names(anonymiser, part);
+    g_string_append(out, anonymous);
+}
+
+char *anonymise_text(struct anonymiser *anonymiser, const char *text)
+{
+    GString *out = g_string_new(NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    g_autoptr(GError) error = NULL;
+    int done = 0;
+    g_regex_match_full(anonymiser->revealing, text, -1, 0, 0, &match, &error);
+    for (; !error && g_match_info_matches(match); g_match_info_next(match, &error)) {
+        int start = 0;
+        int end = 0;
+        g_match_info_fetch_pos(match, 0, &start, &end);
+        g_autofree char *alias = replacement(anonymiser, match);
+        if (!alias)
+            continue;
+        append_names(anonymiser, out, text + done, (size_t)(start - done));
+        g_string_append(out, alias);
+        done = end;
+    }
+    // Text that could not be searched is not passed on.
+    if (!error)
+        append_names(anonymiser, out, text + done, strlen(text + done));
+    return g_string_free(out, FALSE);
+}

@@ -1,0 +1,101 @@
+#include "tools/pack/attachments.h"
+
+#include "tools/message.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+// A warning is kept even once the other lines have filled their room.
+enum { LINE_BYTES_MAX = 4096, ROOM_BYTES = 32 << 20, WARNING_ROOM_BYTES = 40 << 20 };
+
+static size_t bytes_held;
+
+static void free_attachment(void *item)
+{
+    struct attachment *attachment = item;
+    g_free(attachment->name);
+    g_ptr_array_unref(attachment->lines);
+    g_free(attachment);
+}
+
+GPtrArray *attachments_new(void)
+{
+    return g_ptr_array_new_with_free_func(free_attachment);
+}
+
+// From "host:pid:tid [device] " on, or NULL. What stands before it is the job's or the launcher's.
+static const char *nccl_part(const char *line)
+{
+    const char *mark = strstr(line, " NCCL INFO ") ?: strstr(line, " NCCL WARN ");
+    if (!mark)
+        return g_str_has_prefix(line, "NCCL version ") ? line : NULL;
+    if (strstr(mark, ": opCount ") || strstr(mark, " Bytes -> Algo "))
+        return NULL;
+    const char *device = g_strrstr_len(line, mark - line, " [");
+    const char *start = device ? device : mark;
+    while (device && start > line && (g_ascii_isalnum(start[-1]) || strchr(":._-", start[-1])))
+        start--;
+    return start;
+}
+
+static void add_line(struct attachment *attachment, const char *line)
+{
+    size_t size = strlen(line) + 1 + sizeof(char *);
+    if (bytes_held + size > (strstr(line, " NCCL WARN ") ? WARNING_ROOM_BYTES : ROOM_BYTES)) {
+        attachment->lines_left_out++;
+        return;
+    }
+    bytes_held += size;
+    g_ptr_array_add(attachment->lines, g_strdup(line));
+}
+
+static int read_lines(const char *path, bool is_log, struct attachment *attachment)
+{
+    FILE *file = fopen(path, "re");
+    char piece[LINE_BYTES_MAX];
+    while (file && fgets(piece, sizeof piece, file)) {
+        piece[strcspn(piece, "\n")] = '\0';
+        const char *line = is_log ? nccl_part(g_strchomp(piece)) : piece;
+        if (line)
+            add_line(attachment, line);
+    }
+    int status = !file || ferror(file) ? fail("cannot read %s: %s", path, g_strerror(errno)) : 0;
+    if (file)
+        fclose(file);
+    return status;
+}
+
+static int add(GPtrArray *attachments, const char *path, bool is_log, bool may_be_empty)
+{
+    struct attachment *attachment = g_new0(struct attachment, 1);
+    attachment->name = g_path_get_basename(path);
+    attachment->lines = g_ptr_array_new_with_free_func(g_free);
+    int status = read_lines(path, is_log, attachment);
+    if (status == 0 && (attachment->lines->len > 0 || attachment->lines_left_out > 0)) {
+        g_ptr_array_add(attachments, attachment);
+        return 0;
+    }
+    free_attachment(attachment);
+    if (status == 0 && !may_be_empty)
+        warn_user("%s %s", path, is_log ? "holds no line of NCCL's" : "is empty");
+    return status;
+}
+
+int attachments_add(GPtrArray *attachments, const char *path, bool is_log)
+{
+    return add(attachments, path, is_log, false);
+}
+
+int attachments_find_logs(GPtrArray *attachments, const char *folder)
+{
+    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
+    for (const char *name = NULL; entries && (name = g_dir_read_name(entries));) {
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        // A link in a stranger's trace could lead to any file of ours.
+        if (g_str_has_suffix(name, ".log") && g_file_test(path, G_FILE_TEST_IS_REGULAR) &&
+            !g_file_test(path, G_FILE_TEST_IS_SYMLINK) && add(attachments, path, true, true) != 0)
+            return STATUS_TROUBLE;
+    }
+    return 0;
+}

@@ -1,0 +1,305 @@
+#include "tools/pack/packer.h"
+
+#include "format/facts.h"
+#include "format/writer.h"
+#include "tools/pack/anonymiser.h"
+#include "tools/pack/attachments.h"
+#include "tools/progress.h"
+#include "tools/symbols/carried.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+// Operations in flight at once. One that falls out of the table counts as tiny.
+enum { OPERATIONS_TRACKED = 1 << 18 };
+
+// Well within the facts that a tape may state. The frameworks' frames get half of that at most.
+enum { SYMBOLS_A_TAPE = 3000 };
+
+struct packer {
+    const struct input *input;
+    const struct pack_options *options;
+    struct pack_counts *counts;
+    struct anonymiser *anonymiser; // NULL to keep names
+    GHashTable *carried;           // the names of the symbol facts written so far
+    GPtrArray *texts;              // replaced in the record in hand
+    struct {
+        const struct process *process;
+        uint64_t operation;
+    } * large;
+    const struct process *process;
+    struct tape_writer *writer;
+    unsigned symbols_carried; // by this tape
+    bool withheld;            // this tape says so already
+    uint64_t bytes_done;
+};
+
+static const field_set value_fields = FIELD_BIT(FIELD_HASH) | FIELD_BIT(FIELD_HASH2) |
+                                      FIELD_BIT(FIELD_SKETCH) | FIELD_BIT(FIELD_SKETCH2) |
+                                      FIELD_BIT(FIELD_NORM);
+
+static field_set text_fields(const struct record *record)
+{
+    static field_set all;
+    for (int field = all ? FIELD_LIMIT : 0; field < FIELD_LIMIT; field++)
+        all |= field_table[field].display == DISPLAY_TEXT ? FIELD_BIT(field) : 0;
+    return all & record->present;
+}
+
+// The kind of name that a fact's whole value is, or ALIAS_KINDS.
+static enum alias_kind fact_kind(const char *name)
+{
+    static const char *const hosts[] = {FACT_HOST,
+                                        FACT_NODE,
+                                        FACT_POD,
+                                        FACT_ENV_PREFIX "NCCL_HOSTID",
+                                        FACT_ENV_PREFIX "NCCL_COMM_ID",
+                                        FACT_ENV_PREFIX "NCCL_RAS_ADDR",
+                                        NULL};
+    if (g_strv_contains(hosts, name))
+        return ALIAS_HOST;
+    return strcmp(name, FACT_LAUNCHER_JOB) == 0 ? ALIAS_JOB : ALIAS_KINDS;
+}
+
+static int learn_record(struct packer *packer, struct record *record)
+{
+    for (field_set fields = text_fields(record); fields;)
+        anonymiser_learn(packer->anonymiser, record_bytes(record, field_set_take(&fields)));
+    const char *name = record->type == RECORD_FACT ? record_bytes(record, FIELD_NAME) : NULL;
+    if (name && record_has(record, FIELD_TEXT) && fact_kind(name) != ALIAS_KINDS)
+        anonymiser_alias(packer->anonymiser, fact_kind(name), record_bytes(record, FIELD_TEXT));
+    return 0;
+}
+
+static char *anonymous_fact(struct anonymiser *anonymiser, const char *name, const char *text)
+{
+    static const char *const harmless[] = {FACT_ORIGIN, FACT_WRITER,   FACT_CHECKSUM,
+                                           FACT_SOURCE, FACT_LAUNCHER, NULL};
+    if (g_strv_contains(harmless, name))
+        return g_strdup(text);
+    if (fact_kind(name) != ALIAS_KINDS)
+        return g_strdup(anonymiser_alias(anonymiser, fact_kind(name), text));
+    // Arguments name data sets, models and experiments.
+    if (strcmp(name, FACT_COMMAND) == 0) {
+        g_autofree char *program = g_strndup(text, strcspn(text, " "));
+        return anonymise_names(anonymiser, path_public_part(program));
+    }
+    bool is_path = strchr(text, '/') && (g_str_has_suffix(name, "_FILE") ||
+                                         g_str_has_suffix(name, "_PLUGIN") || *text == '/');
+    return is_path ? anonymise_path(anonymiser, text) : anonymise_text(anonymiser, text);
+}
+
+static char *anonymous_field(struct anonymiser *anonymiser, const struct record *record,
+                             enum field field)
+{
+    const char *text = record_bytes(record, field);
+    if (record->type == RECORD_FACT)
+        return field == FIELD_NAME
+                   ? g_strdup(text)
+                   : anonymous_fact(anonymiser, record_bytes(record, FIELD_NAME) ?: "", text);
+    if (field == FIELD_UUID)
+        return g_strdup(anonymiser_alias(anonymiser, ALIAS_GPU, text));
+    if (record->type == RECORD_SOURCE)
+        return anonymise_names(anonymiser, field == FIELD_PATH ? path_public_part(text) : text);
+    return field == FIELD_PATH ? anonymise_path(anonymiser, text)
+                               : anonymise_text(anonymiser, text);
+}
+
+static int write_anonymous(struct packer *packer, struct record *record)
+{
+    g_ptr_array_set_size(packer->texts, 0);
+    for (field_set fields = packer->anonymiser ? text_fields(record) : 0; fields;) {
+        enum field field = field_set_take(&fields);
+        char *text = anonymous_field(packer->anonymiser, record, field);
+        g_ptr_array_add(packer->texts, text);
+        // An alias can be longer than its name, and a record must not outgrow the format.
+        record_set_bytes(record, field, text, strnlen(text, RECORD_BYTES_MAX / 4));
+    }
+    bool is_result = record->type == RECORD_LEAVE || record->type == RECORD_ASYNC_RESULT;
+    if (is_result && record_get(record, FIELD_TEXT, 0) > 0) {
+        g_free(packer->counts->last_error);
+        packer->counts->last_error = g_strdup(record_bytes(record, FIELD_TEXT));
+    }
+    packer->counts->attached_lines += record->type == RECORD_ATTACHMENT;
+    return tape_write(packer->writer, record);
+}
+
+static const char *public_text(struct packer *packer, const char *text, bool is_path)
+{
+    if (!text || !packer->anonymiser)
+        return text;
+    char *anonymous = anonymise_names(packer->anonymiser, is_path ? path_public_part(text) : text);
+    g_ptr_array_add(packer->texts, anonymous);
+    return anonymous;
+}
+
+static int carry_frame(struct packer *packer, const struct frame *frame)
+{
+    bool is_framework =
+        place_owner(&(struct place){.module = frame->source->path}) == OWNER_FRAMEWORK_NATIVE;
+    if (packer->symbols_carried >= SYMBOLS_A_TAPE / (is_framework ? 2 : 1))
+        return 0;
+    char *name = frame->source->function ? NULL : carried_name(frame);
+    if (!name || !g_hash_table_add(packer->carried, name))
+        return 0;
+    g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(struct place));
+    symbols_resolve(packer->input->symbols, frame, places);
+    const struct place *first = &g_array_index(places, struct place, 0);
+    bool named = first->function || first->file;
+    if (place_owner(first) != OWNER_FRAMEWORK_NATIVE)
+        ++*(named ? &packer->counts->frames_named : &packer->counts->frames_unnamed);
+    for (guint i = 0; i < places->len; i++) {
+        struct place *place = &g_array_index(places, struct place, i);
+        place->file = public_text(packer, place->file, true);
+        place->function = public_text(packer, place->function, false);
+    }
+    g_autofree char *text = carried_encode(places);
+    bool fits = strlen(text) < RECORD_BYTES_MAX / 2;
+    packer->symbols_carried += named;
+    return named && fits ? tape_write_fact(packer->writer, name, text) : 0;
+}
+
+static int carry_symbols(struct packer *packer, const struct record *record)
+{
+    const struct stack *stack = process_stack(packer->process, record_get(record, FIELD_ID, 0));
+    int error = 0;
+    for (size_t i = 0; stack && !error && i < stack->frame_count; i++)
+        error = carry_frame(packer, &stack->frames[i]);
+    return error;
+}
+
+static int withhold_values(struct packer *packer, struct record *record)
+{
+    uint64_t operation = record_get(record, FIELD_OPERATION, 0);
+    typeof(packer->large) slot = &packer->large[operation % OPERATIONS_TRACKED];
+    if (record_class(record) == CLASS_OPERATION) {
+        slot->process =
+            record_get(record, FIELD_COUNT, 0) > TINY_ELEMENTS_MAX ? packer->process : NULL;
+        slot->operation = operation;
+    }
+    bool is_large = slot->process == packer->process && slot->operation == operation;
+    if (!(record->present & value_fields) || (is_large && record->type == RECORD_PROGRESS))
+        return 0;
+    packer->counts->tiny_checksums++;
+    if (packer->options->keep_values)
+        return 0;
+    record->present &= ~value_fields;
+    if (packer->withheld)
+        return 0;
+    packer->withheld = true;
+    return tape_write_fact(
+        packer->writer, FACT_UNSEEN_PREFIX "values",
+        "The checksums of tiny buffers were left out when the trace was packed.");
+}
+
+static int copy_record(struct packer *packer, struct record *record)
+{
+    if (record->type == RECORD_PAYLOAD) {
+        packer->counts->payloads += record_get(record, FIELD_OFFSET, 0) == 0;
+        if (!packer->options->keep_values)
+            return 0;
+    }
+    // Those of an earlier pack are carried anew.
+    if (record->type == RECORD_FACT &&
+        g_str_has_prefix(record_bytes(record, FIELD_NAME) ?: "", FACT_SYMBOL_PREFIX))
+        return 0;
+    int error = withhold_values(packer, record);
+    if (!error && record->type == RECORD_STACK)
+        error = carry_symbols(packer, record);
+    return error ?: write_anonymous(packer, record);
+}
+
+static int each_record(struct packer *packer, const struct process *process,
+                       int (*handle)(struct packer *, struct record *), enum tape_end *end)
+{
+    struct tape_reader *reader = NULL;
+    struct record record;
+    int result = tape_reader_open(packer->input->trace, process->tape, &reader);
+    if (result)
+        return result;
+    const struct tape_status *status = tape_reader_status(reader);
+    uint64_t total = packer->input->run->bytes * (packer->anonymiser ? 2 : 1);
+    for (uint16_t count = 0; (result = tape_read(reader, &record)) == 1; count++) {
+        if ((result = handle(packer, &record)) != 0)
+            break;
+        if (count == 0)
+            progress_update(packer->bytes_done + status->bytes_read, total);
+    }
+    packer->bytes_done += status->bytes_read;
+    *end = status->end;
+    tape_reader_close(reader);
+    return result;
+}
+
+static int each_attached_line(struct packer *packer,
+                              int (*handle)(struct packer *, struct record *))
+{
+    int error = 0;
+    for (guint i = 0; i < packer->options->attachments->len; i++) {
+        const struct attachment *attachment = packer->options->attachments->pdata[i];
+        for (guint line = 0; !error && line < attachment->lines->len; line++) {
+            struct record record;
+            record_init(&record, RECORD_ATTACHMENT);
+            record_set_text(&record, FIELD_NAME, attachment->name);
+            record_set_text(&record, FIELD_TEXT, attachment->lines->pdata[line]);
+            error = handle(packer, &record);
+        }
+    }
+    return error;
+}
+
+static int learn_names(struct packer *packer)
+{
+    const struct run *run = packer->input->run;
+    // Hosts are numbered in the order of their ranks.
+    for (size_t i = 0; i < run->rank_count; i++)
+        if (run->ranks[i]->process && run->ranks[i]->process->host)
+            anonymiser_alias(packer->anonymiser, ALIAS_HOST, run->ranks[i]->process->host);
+    anonymiser_alias(packer->anonymiser, ALIAS_USER, g_get_user_name());
+    int error = each_attached_line(packer, learn_record);
+    enum tape_end end;
+    for (size_t i = 0; !error && i < run->process_count; i++)
+        error = each_record(packer, run->processes[i], learn_record, &end);
+    return error;
+}
+
+static int copy_tape(struct packer *packer, const struct process *process, int fd)
+{
+    int own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    int error = own < 0 ? -errno : tape_writer_adopt(own, 0, &packer->writer);
+    if (error)
+        return error;
+    packer->process = process;
+    packer->withheld = false;
+    packer->symbols_carried = 0;
+    enum tape_end end = TAPE_END_UNKNOWN;
+    error = each_record(packer, process, copy_record, &end);
+    if (!error && process->index == 0)
+        error = each_attached_line(packer, write_anonymous);
+    int closing = tape_writer_close_as(packer->writer, end);
+    return error ?: closing;
+}
+
+int pack_run(const struct input *input, const struct pack_options *options, int fd,
+             struct pack_counts *counts)
+{
+    struct packer packer = {
+        .input = input,
+        .options = options,
+        .counts = counts,
+        .anonymiser = options->keep_names ? NULL : anonymiser_new(),
+        .carried = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .texts = g_ptr_array_new_with_free_func(g_free),
+        .large = g_malloc0_n(OPERATIONS_TRACKED, sizeof *packer.large),
+    };
+    progress_begin("packing");
+    int error = packer.anonymiser ? learn_names(&packer) : 0;
+    for (size_t i = 0; !error && i < input->run->process_count; i++)
+        error = copy_tape(&packer, input->run->processes[i], fd);
+    progress_end();
+    anonymiser_free(packer.anonymiser);
+    g_hash_table_unref(packer.carried);
+    g_ptr_array_unref(packer.texts);
+    g_free(packer.large);
+    return error;
+}

@@ -1,0 +1,25 @@
+// Copies the tapes of a run into one file that can be given away.
+#pragma once
+
+#include "tools/input.h"
+
+// From so few elements a checksum can be worked back to the values.
+enum { TINY_ELEMENTS_MAX = 64 };
+
+struct pack_options {
+    bool keep_names;
+    bool keep_values;
+    const GPtrArray *attachments; // of struct attachment
+};
+
+struct pack_counts {
+    uint64_t payloads;                     // operations with one, kept or not
+    uint64_t tiny_checksums;               // likewise
+    uint64_t frames_named, frames_unnamed; // distinct native frames in the user's own files
+    uint64_t attached_lines;
+    char *last_error; // NCCL's text, as packed, for g_free(); or NULL
+};
+
+// Writes to the end of `fd`. Returns 0 or -errno.
+int pack_run(const struct input *input, const struct pack_options *options, int fd,
+             struct pack_counts *counts);

@@ -1,0 +1,46 @@
+#include "tools/options.h"
+#include "tools/output.h"
+#include "tools/report/page.h"
+#include "tools/verb.h"
+
+static struct {
+    char *run, *output;
+} given;
+
+static const GOptionEntry options[] = {
+    OPTION_OUTPUT(&given.output, "FILE", "The file to write; - for standard output"),
+    OPTION_RUN(&given.run),
+    G_OPTION_ENTRY_NULL,
+};
+
+static int run(char **operands)
+{
+    struct input *input = NULL;
+    if (input_open(operands[0], given.run, &input) != 0)
+        return STATUS_TROUBLE;
+    struct output output;
+    struct verdict *verdict = NULL;
+    int status = output_open(given.output, &output);
+    if (status == 0)
+        status = output_close(&output, input_diagnose(input, NULL, &verdict)
+                                           ?: page_write(input, verdict, output.file));
+    verdict_free(verdict);
+    input_close(input);
+    return status;
+}
+
+const struct verb verb_report = {
+    .name = "report",
+    .operands = "TRACE -o FILE",
+    .summary = "Write the verdict as one HTML page",
+    .description =
+        "Writes a page that needs no network: the verdict, a picture of who waits for "
+        "whom, a map of the operations around the failure, stacks and settings. It names "
+        "hosts and paths; for an anonymous page, report on a pack. The status is 0 "
+        "once the page is written, whatever the verdict.",
+    .example = "nccltape report trace -o report.html",
+    .options = options,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,104 @@
+#include "tools/watch/metrics.h"
+
+#include "tools/message.h"
+#include "tools/output.h"
+#include "tools/text.h"
+
+#include <sys/stat.h>
+
+// Of the series that are labelled by rank.
+enum { RANKS_MAX = 32 };
+
+struct metrics {
+    FILE *out;
+    char *trace; // escaped
+};
+
+static char *label_value(const char *text)
+{
+    GString *value = g_string_new(NULL);
+    text_append_escaped(value, text ? text : "");
+    g_string_replace(value, "\\", "\\\\", 0);
+    g_string_replace(value, "\"", "\\\"", 0);
+    return g_string_free(value, FALSE);
+}
+
+static void declare(const struct metrics *metrics, const char *name, const char *help)
+{
+    fprintf(metrics->out, "# HELP nccltape_%s %s\n# TYPE nccltape_%s %s\n", name, help, name,
+            g_str_has_suffix(name, "_total") ? "counter" : "gauge");
+}
+
+static void sample(const struct metrics *metrics, const char *name, const char *labels,
+                   double value)
+{
+    fprintf(metrics->out, "nccltape_%s{trace=\"%s\"%s} %.15g\n", name, metrics->trace, labels,
+            value);
+}
+
+static void write_plain(const struct metrics *metrics, const char *name, const char *help,
+                        double value)
+{
+    declare(metrics, name, help);
+    sample(metrics, name, "", value);
+}
+
+static void sample_rank(const struct metrics *metrics, const char *name, const struct rank *rank,
+                        double value)
+{
+    g_autofree char *host = label_value(rank->process ? rank->process->host : NULL);
+    g_autofree char *labels = g_strdup_printf(",rank=\"%d\",host=\"%s\"", rank->number, host);
+    sample(metrics, name, labels, value);
+}
+
+static void write_alarms(const struct metrics *metrics, const struct run *run,
+                         const GPtrArray *alarms)
+{
+    write_plain(metrics, "findings", "Faults found.", alarms->len);
+    if (alarms->len == 0)
+        return;
+    const struct finding *finding = alarms->pdata[0];
+    g_autofree char *labels =
+        g_strdup_printf(",kind=\"%s\",certainty=\"%s\"", finding_kind_name(finding->kind),
+                        certainty_name(finding->certainty));
+    declare(metrics, "finding", "The first cause.");
+    sample(metrics, "finding", labels, 1);
+    declare(metrics, "culprit", "A rank that the first cause names.");
+    for (guint i = 0; i < MIN(finding->culprits->len, RANKS_MAX); i++) {
+        const struct rank *rank = run_rank(run, g_array_index(finding->culprits, int32_t, i));
+        if (rank)
+            sample_rank(metrics, "culprit", rank, 1);
+    }
+}
+
+int metrics_write(const char *path, const struct input *input, const struct pulse *pulse,
+                  const GPtrArray *alarms)
+{
+    struct output output;
+    if (output_open(path, &output) != 0)
+        return STATUS_TROUBLE;
+    // The exporter that reads it runs as another user.
+    if (output.draft)
+        fchmod(fileno(output.file), 0644);
+    g_autofree char *trace = label_value(input->path);
+    const struct metrics metrics = {output.file, trace};
+    write_plain(&metrics, "last_look_timestamp_seconds", "When the trace was last read.",
+                (double)g_get_real_time() / G_USEC_PER_SEC);
+    write_plain(&metrics, "ranks", "Ranks in the run.", (double)input->run->rank_count);
+    write_plain(&metrics, "ranks_live", "Ranks that have a tape and were not seen to end.",
+                (double)pulse->ranks_live);
+    write_plain(&metrics, "ranks_silent", "Live ranks whose tapes have stopped growing.",
+                pulse->silent->len);
+    write_plain(&metrics, "operations_total", "Operations called, over all ranks.",
+                (double)pulse->operations);
+    write_plain(&metrics, "operations_per_second", "Their rate since the look before.",
+                pulse->rate);
+    declare(&metrics, "late_seconds",
+            "How long others waited for this rank since the look before.");
+    for (guint i = 0; i < MIN(pulse->late->len, RANKS_MAX); i++) {
+        const struct lateness *late = &g_array_index(pulse->late, struct lateness, i);
+        sample_rank(&metrics, "late_seconds", late->rank, late->cost / 1e9);
+    }
+    write_alarms(&metrics, input->run, alarms);
+    return output_close(&output, 0);
+}
