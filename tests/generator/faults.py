@@ -6,6 +6,7 @@ from random import Random
 
 from generator.compose import SPARE_BUFFER, SPARE_SITE, SPARE_STREAM, compose
 from generator.program import (
+    BUFFER_BYTES,
     COUNT_MAX,
     OPS,
     REDUCTIONS,
@@ -208,10 +209,12 @@ def not_a_number(target: Target, _: Random) -> Expectation | None:
     summed = operation.function in REDUCTIONS and operation.op in ("sum", "avg")
     if not (target.alone and summed and "float" in operation.type):
         return None
-    for later, each in enumerate(target.program.statements[target.index :]):
+    target.deviate([replace(operation, nans=1)])
+    statements, spreads = target.program.statements, False
+    for index, each in enumerate(statements[target.index + 1 :], target.index + 1):
         if isinstance(each, Operation) and each.site == operation.site:
-            target.deviate([replace(each, poisoned=True)], later)
-    return target.expect("NaN from here on", "nonfinite", True)
+            statements[index], spreads = replace(each, nans=BUFFER_BYTES), True
+    return target.expect("NaN", "nonfinite" if spreads else None, True)
 
 
 def short_buffer(target: Target, _: Random) -> Expectation | None:

@@ -67,7 +67,7 @@ class Operation:
     in_place: bool = False
     misalignment: int = 0  # in elements
     pool_offset: int = 0
-    poisoned: bool = False  # the first element is a NaN
+    nans: int = 0  # so many elements of the input are NaN
 
     @property
     def bytes(self) -> int:
@@ -101,8 +101,9 @@ class Operation:
             size = self.bytes * (len(self.members) if self.function in READS_ALL else 1)
             send = self.addresses(rank)[0]
             yield f"{self.site} copy {self.stream} {send} {POOL} {self.pool_offset} {size}"
-            if self.poisoned:
-                yield f"{self.site} memset {self.stream} {send} 255 {WIDTH[self.type]}"
+            if self.nans:
+                size = min(size, self.nans * WIDTH[self.type])
+                yield f"{self.site} memset {self.stream} {send} 255 {size}"
 
     def calls(self, rank: int) -> Iterator[str]:
         if not self.pair:

@@ -154,7 +154,7 @@ BUFFERS = [
     Fault("wrong_segment culprit=1", "bad_buffer", ranks=2),
     Fault("unordered_copy when=before culprit=1", "buffer_race", 2, marks=("at fault", "before")),
     Fault("unordered_copy when=after culprit=0", "buffer_race", 2, marks=("at fault", "after")),
-    Fault("unordered_kernel culprit=1", "corruption", 2, AT_MOST, (), "writ", env=RING),
+    Fault("unordered_kernel culprit=1", "corruption", 2, AT_MOST, (), "another stream", env=RING),
     Fault(
         "unordered_kernel culprit=1",
         "buffer_race",
