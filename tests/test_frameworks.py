@@ -20,6 +20,7 @@ from support.capture import (
     show_warnings,
     trace_problems,
 )
+from support.machine import FOLDED_BY_THREAD
 
 pytestmark = pytest.mark.time_limit(150)
 
@@ -74,7 +75,8 @@ def test_pytorch_parallelism(compare):
 @needs("torch")
 def test_pytorch_non_blocking(compare):
     env = {"TORCH_NCCL_USE_COMM_NONBLOCKING": "1"}
-    job, _ = compare("with_torch.py", "ddp all_to_all batch_isend_irecv subgroup", env=env)
+    # PyTorch 2.11's all_to_all_single takes ncclInProgress for an error, so it is left out.
+    job, _ = compare("with_torch.py", "ddp batch_isend_irecv subgroup", env=env)
     assert "blocking=0" in job.dump("--call", "CommInitRank")[0]["config"]
 
 
@@ -133,34 +135,59 @@ AGGREGATED = (
 )
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    "binary, mode",
-    [(binary, "--agg_iters=2") for binary in AGGREGATED.split()]
-    + [("hypercube", "--agg_iters=1")]
-    + [(binary, "--cudagraph=3") for binary in ("all_reduce", "all_gather", "sendrecv")],
-)
-def test_nccl_tests(launch, request, binary, mode):
+@pytest.fixture
+def nccl_tests(launch, request):
+    """Runs one binary under mpirun, and returns its operations once all is found in order."""
     folder = request.config.option.nccl_tests
     if not folder or not shutil.which("mpirun"):
         pytest.skip("needs mpirun and --nccl-tests FOLDER")
-    command = ["-u", "RANK", "-u", "WORLD_SIZE", "-u", "TORCHELASTIC_RUN_ID", "mpirun", "-np", 2]
-    command += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    command += ["--mca", "pml", "ob1", "--mca", "btl", "self,vader", SHARE_GPU]
-    # One size, in a buffer with room for the calls of a group to lie apart.
-    command += [folder.resolve() / f"{binary}_perf", "-b", "4K", "-e", "48K", "-f", 16]
-    command += ["-n", 2, "-w", 1, mode]
-    job = launch(Path("/usr/bin/env"), *command, ranks=1, env=COLL_LOG | {"NCCL_TESTS_DEVICE": "0"})
-    try:
-        job.finish()
-    finally:
-        kill_children(job)
-        show_warnings(job)
-    calls = operations(job)
-    problems = trace_problems(job, calls)
-    assert "Out of bounds values : 0 OK" in job.stdout()
-    assert not problems, "\n".join(problems)
-    if "graph" in mode:
-        # Two calls launched three times, and one once for the check; in place and not.
-        captured = sum("capture" in call and "launch" not in call for call in calls)
-        assert captured and 3 * sum("launch" in call for call in calls) == 7 * captured
+
+    def run(binary, mode, processes=2, env=None, **options):
+        command = ["-u", "RANK", "-u", "WORLD_SIZE", "-u", "TORCHELASTIC_RUN_ID", "mpirun"]
+        command += ["-np", processes, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        command += ["--mca", "pml", "ob1", "--mca", "btl", "self,vader", SHARE_GPU]
+        # One size, in a buffer with room for the calls of a group to lie apart.
+        command += [folder.resolve() / f"{binary}_perf", "-b", "4K", "-e", "48K", "-f", 16]
+        command += ["-n", 2, "-w", 1, mode]
+        env = COLL_LOG | {"NCCL_TESTS_DEVICE": "0"} | (env or {})
+        job = launch(Path("/usr/bin/env"), *command, ranks=1, env=env, **options)
+        try:
+            job.finish()
+        finally:
+            kill_children(job)
+            show_warnings(job)
+        calls = operations(job)
+        problems = trace_problems(job, calls)
+        assert "Out of bounds values : 0 OK" in job.stdout()
+        assert not problems, "\n".join(problems)
+        return calls
+
+    return run
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("binary", [*AGGREGATED.split(), "hypercube"])
+def test_nccl_tests_with_aggregation(nccl_tests, binary):
+    # A hypercube's steps depend on each other, so they cannot share a group.
+    calls = nccl_tests(binary, f"--agg_iters={1 if binary == 'hypercube' else 2}")
+    assert any("group" in call for call in calls)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("binary", ["all_reduce", "all_gather", "sendrecv"])
+def test_nccl_tests_with_graphs(nccl_tests, binary):
+    calls = nccl_tests(binary, "--cudagraph=3")
+    # Two calls launched three times, and one once for the check; in place and not.
+    captured = sum("capture" in call and "launch" not in call for call in calls)
+    assert captured and 3 * sum("launch" in call for call in calls) == 7 * captured
+
+
+@pytest.mark.gpu
+@pytest.mark.time_limit(40)
+@pytest.mark.parametrize("binary", ["all_reduce", "all_gather", "alltoall"])
+def test_nccl_tests_with_threads(nccl_tests, machine, binary):
+    preload = f"{machine.shim}:{machine.build}/tests/jobs/libone_device.so"
+    # Loading a kernel at its first launch could wait for the other rank's collective.
+    env = FOLDED_BY_THREAD | {"LD_PRELOAD": preload, "CUDA_MODULE_LOADING": "EAGER"}
+    calls = nccl_tests(binary, "--nthreads=2", processes=1, env=env, nccl="2.32")
+    assert len({(call["rank"], call["thread"]) for call in calls}) == 2

@@ -80,3 +80,5 @@ foreach version : ['1', '2', '3', '4', '5']
     dependencies: libdl,
   )
 endforeach
+
+shared_module('one_device', 'one_device.c', dependencies: [cuda_headers, libdl])
