@@ -67,11 +67,14 @@ enum worker_state {
     WORKER_DIED,    // written by the tool
 };
 
+// Of a call that had not failed in the recording.
+enum call_failure { FAILED_NONE, FAILED_IN_NCCL, FAILED_IN_CUDA };
+
 // The file "<worker>.status" in the control folder.
 struct worker_status {
     uint32_t state;
     uint32_t joining;  // threads inside a call that makes a communicator, and is expected to end
     uint64_t progress; // grows while the host or the GPU gets on
-    uint32_t failed;   // a call failed that had not failed in the recording
+    uint32_t failed;   // an enum call_failure
     char message[236]; // about the trouble, the failure or the death
 };

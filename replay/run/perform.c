@@ -90,8 +90,8 @@ void judge_result(struct actor *actor, int recorded)
         return;
     const char *name =
         is_cuda_call(actor->called) ? cuda_error_name(result) : nccl_result_name(result);
-    player_fail(actor->player, "%s gave %s", record_table[actor->called].name,
-                name ? name : "an unknown error");
+    player_fail(actor->player, is_cuda_call(actor->called) ? FAILED_IN_CUDA : FAILED_IN_NCCL,
+                "%s gave %s", record_table[actor->called].name, name ? name : "an unknown error");
 }
 
 static int await_async_result(struct actor *actor, const struct step *step)

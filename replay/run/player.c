@@ -55,20 +55,20 @@ static void end_play(struct player *player)
         g_cond_signal(&((struct actor *)player->actors->pdata[i])->turn);
 }
 
-void player_fail(struct player *player, const char *format, ...)
+void player_fail(struct player *player, enum call_failure where, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    worker_note_failure(player->worker, message);
+    worker_note_failure(player->worker, where, message);
     end_play(player);
 }
 
 bool actor_expect(struct actor *actor, CUresult result, const char *what)
 {
     if (result != CUDA_SUCCESS)
-        player_fail(actor->player, "%s gave %s", what, cuda_error_name(result));
+        player_fail(actor->player, FAILED_IN_CUDA, "%s gave %s", what, cuda_error_name(result));
     return result == CUDA_SUCCESS;
 }
 
@@ -139,7 +139,8 @@ static void pass_turn(struct player *player, const struct actor *from)
     note_progress(player);
     int result = plan_next(player->plan, &player->next);
     if (result < 0)
-        player_fail(player, "the script cannot be played: %s", plan_error(player->plan));
+        player_fail(player, FAILED_IN_CUDA, "the script cannot be played: %s",
+                    plan_error(player->plan));
     else if (result == 0)
         end_play(player);
     else if (player->actors->pdata[player->next.thread] != from)

@@ -113,7 +113,8 @@ void actor_end_call(struct actor *actor);
 void actor_pause(struct actor *actor, unsigned *microseconds);
 
 // Ends the tape here, as a job would after an error.
-void player_fail(struct player *player, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void player_fail(struct player *player, enum call_failure where, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
 // Fails unless `result` is success, and returns whether it is.
 bool actor_expect(struct actor *actor, CUresult result, const char *what);
 

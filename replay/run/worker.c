@@ -42,11 +42,11 @@ static void update_status(struct worker *worker, enum worker_state state)
     write_status(worker);
 }
 
-void worker_note_failure(struct worker *worker, const char *message)
+void worker_note_failure(struct worker *worker, enum call_failure where, const char *message)
 {
     g_mutex_lock(&worker->lock);
     if (!worker->status.failed) {
-        worker->status.failed = true;
+        worker->status.failed = where;
         g_strlcpy(worker->status.message, message, sizeof worker->status.message);
         write_status(worker);
     }

@@ -34,7 +34,7 @@ struct worker {
 int worker_run(const struct worker_options *options);
 
 // Notes the first call that failed against the recording.
-void worker_note_failure(struct worker *worker, const char *message);
+void worker_note_failure(struct worker *worker, enum call_failure where, const char *message);
 
 // The id that all ranks of the communicator with this lineage use. Whichever comes first makes it,
 // so that each gets into NCCL's own call however late the others are. Returns an ncclResult_t.

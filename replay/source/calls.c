@@ -181,11 +181,12 @@ void write_step(struct writer *writer, const struct step *step)
         break;
     case RECORD_STREAM_SYNC:
     case RECORD_STREAM_DONE:
-        emit(writer, "CHECK(cuStreamSynchronize(%s));", stream_code(writer, step).text);
+        emit_sync(writer,
+                  code("CHECK(cuStreamSynchronize(%s));", stream_code(writer, step).text).text);
         break;
     case RECORD_DEVICE_SYNC:
     case RECORD_FREE:
-        emit(writer, "CHECK(cuCtxSynchronize());");
+        emit_sync(writer, "CHECK(cuCtxSynchronize());");
         break;
     case RECORD_EVENT_RECORD:
     case RECORD_STREAM_WAIT:

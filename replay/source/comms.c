@@ -128,7 +128,7 @@ static void wait_before_abort(struct writer *writer, struct plan_comm *comm)
         return;
     }
     settle(writer, comm);
-    emit(writer, "CHECK(cuCtxSynchronize());");
+    emit_sync(writer, "CHECK(cuCtxSynchronize());");
 }
 
 void write_comm_call(struct writer *writer, const struct step *step)

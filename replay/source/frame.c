@@ -1,5 +1,8 @@
-// The fixed parts of a written program.
+// The fixed parts of a written program. The recorded calls come first, and what they use after
+// them.
 #include "replay/source/writer.h"
+
+#include <inttypes.h>
 
 // clang-format off
 #define HEADING \
@@ -9,7 +12,7 @@
 "//   or:    srun -n %zu ./repro, mpirun -n %zu ./repro     in a folder that all nodes share\n" \
 "// Its status is 1 after a failed call, wrong data, or a call that takes more than SECONDS (30).\n" \
 "#include <cuda.h>\n" \
-"#include <fcntl.h>\n" \
+"#include <glob.h>\n" \
 "#include <nccl.h>\n" \
 "#include <signal.h>\n" \
 "#include <stdio.h>\n" \
@@ -19,30 +22,60 @@
 "#include <unistd.h>\n" \
 "\n" \
 "enum { RANKS = %zu };\n" \
-"static volatile int rank, line, failed, seconds = 30;\n" \
-"static char job[200];\n"
+"static volatile int rank, line, failed, seconds = 30;\n"
 
-#define CHECKING \
+static const char declarations[] =
+"#define CHECK(call) check((line = __LINE__, alarm(seconds), (int)(call)))\n"
+"static void check(int error);\n"
+"static ncclUniqueId unique_id(int number);\n";
+
+static const char settle_declaration[] =
+"static ncclResult_t settle(ncclComm_t volatile *which);\n";
+
+#define DATA_DECLARATION \
 "\n" \
-"#define CHECK(call) check((line = __LINE__, alarm(seconds), (int)(call)))\n" \
+"// data(stream, buffer, count, type, seed, how, who, first) fills or checks a buffer in stream order.\n" \
+"%s" \
+"struct data { char *buffer; size_t count; int type, seed, how, who; size_t first; char *copy; int line; };\n" \
+"#define data(s, ...) queue(stream[s], (struct data){__VA_ARGS__, mirror[s], line = __LINE__})\n" \
+"static void queue(CUstream on, struct data d);\n"
+
+static const char exact_ways[] =
+"// FILL writes the input of rank `who`, and FROM expects it. The rest expect what `who` ranks' inputs\n"
+"// make. Each starts at element `first` of the inputs.\n"
+"enum { FILL, FROM, GATHER, SUM, MAXIMUM, MINIMUM };\n";
+
+static const char random_ways[] =
+"// FILL writes the random input of rank `who`. COMPARE expects what it saw first for that `who`.\n"
+"enum { FILL, COMPARE };\n";
+
+#define SUPPORT \
+"\n" \
 "static void check(int error) {\n" \
-"    if (error%s) dprintf(2, \"rank %%d: error %%d in line %%d\\n\", rank, error, line), _exit(1);\n" \
+"    if (!error%s) return;\n" \
+"    dprintf(2, \"rank %%d: error %%d in line %%d\\n\", rank, error, line);\n" \
+"    _exit(1);\n" \
 "}\n" \
-"static void hung(int signal) {\n" \
-"    (void)signal, dprintf(2, \"rank %%d: hung in line %%d\\n\", rank, line), _exit(1);\n" \
-"}\n"
-
-#define MEETING \
 "\n" \
-"// The first rank to come makes the id. The others read it from a file.\n" \
-"static ncclUniqueId unique_id(int n) {\n" \
+"static void hung(int signal) {\n" \
+"    dprintf(2, \"rank %%d: hung in line %%d\\n\", rank, line);\n" \
+"    _exit(signal != 0);\n" \
+"}\n" \
+"\n" \
+"// The first rank to come makes the id, and the others read it from a file.\n" \
+"static char job[200];\n" \
+"static ncclUniqueId unique_id(int number) {\n" \
 "    static int uses[%u];\n" \
 "    char path[256];\n" \
 "    ncclUniqueId id;\n" \
-"    snprintf(path, sizeof path, \"%%s.%%d.%%d\", job, n, uses[n]++);\n" \
-"    int fd = open(path, O_CREAT | O_EXCL | O_WRONLY, 0600), done = fd >= 0;\n" \
-"    if (done) check(ncclGetUniqueId(&id) || write(fd, &id, sizeof id) != sizeof id || close(fd));\n" \
-"    for (; !done; close(fd), usleep(1000)) done = read(fd = open(path, O_RDONLY), &id, sizeof id) == sizeof id;\n" \
+"    snprintf(path, sizeof path, \"%%s.%%d.%%d\", job, number, uses[number]++);\n" \
+"    FILE *file = fopen(path, \"wx\");\n" \
+"    if (file) check(ncclGetUniqueId(&id) || !fwrite(&id, sizeof id, 1, file) || fclose(file));\n" \
+"    for (int whole = 0; !whole; usleep(1000)) {\n" \
+"        check(!(file = fopen(path, \"r\")));\n" \
+"        whole = fread(&id, sizeof id, 1, file);\n" \
+"        fclose(file);\n" \
+"    }\n" \
 "    return id;\n" \
 "}\n"
 
@@ -58,103 +91,119 @@ static const char settling[] =
 
 static const char elements[] =
 "\n"
-"// By type: an element's bytes, and the bits of its fraction.\n"
-"static const int widths[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}, fractions[12] = {[6] = 10, 23, 52, 7, 3, 2};\n"
-"struct data { char *mirror; size_t count; int type, seed, how, who; size_t first; int line; };\n"
-"static uint64_t mix(uint64_t x) {\n"
-"    x = (x ^ x >> 31) * 0x9e3779b97f4a7c15u;\n"
-"    return (x ^ x >> 29) * 0xbf58476d1ce4e5b9u >> 11;\n"
-"}\n";
+"// By type: the bytes of an element, and the bits of its fraction.\n"
+"static const int widths[12] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};\n"
+"static const int fractions[12] = {[6] = 10, 23, 52, 7, 3, 2};\n"
+"static uint64_t bias(int type) { return (1ull << (8 * widths[type] - fractions[type] - 2)) - 1; }\n"
+"static uint64_t mix(uint64_t x) { return ((x ^ x >> 29) + 1) * 0xbf58476d1ce4e5b9u >> 11; }\n";
 
 static const char exact_data[] =
 "\n"
-"// FILL writes the input of rank `who`. FROM expects that rank's input, from element `first` on. The\n"
-"// others expect what `who` ranks' inputs make. Inputs are small, so that sums are exact.\n"
-"enum { FILL, FROM, GATHER, SUM, MAXIMUM, MINIMUM };\n"
+"// Small whole numbers, and for floats few enough of them that their sum is exact in any order.\n"
 "static unsigned input(const struct data *d, int of, size_t i) {\n"
-"    unsigned limit = fractions[d->type] && fractions[d->type] < 6 ? 2u << fractions[d->type] : 127;\n"
 "    unsigned value = mix(mix(i) + d->seed * 4096 + of) % 64;\n"
-"    return !fractions[d->type] ? value : (i + of) % RANKS < limit / 2 ? value % 3 : 0;\n"
+"    if (!fractions[d->type]) return value;\n"
+"    return (i + of) % RANKS < 1ull << fractions[d->type] ? value % 3 : 0;\n"
 "}\n"
+"\n"
 "static void visit(void *argument) {\n"
 "    const struct data *d = argument;\n"
-"    size_t wrong = 0, first = 0, width = widths[d->type], each = d->how == GATHER ? d->count / d->who : d->count;\n"
+"    size_t wrong = 0, first = 0, each = d->how == GATHER ? d->count / d->who : d->count;\n"
+"    int width = widths[d->type], fraction = fractions[d->type];\n"
 "    for (size_t i = 0; i < d->count; i++) {\n"
 "        uint64_t n = input(d, d->how <= FROM ? d->who : (int)(i / each), d->first + i % each);\n"
 "        for (int of = 1; d->how >= SUM && of < d->who; of++) {\n"
 "            unsigned other = input(d, of, d->first + i);\n"
-"            n = d->how == SUM ? n + other : (other > n) == (d->how == MAXIMUM) ? other : n;\n"
+"            if (d->how == SUM) n += other;\n"
+"            else if ((other > n) == (d->how == MAXIMUM)) n = other;\n"
 "        }\n"
-"        int fraction = fractions[d->type], top = 63 - __builtin_clzll(n | 1);\n"
-"        if (fraction && n) n = (((1ull << (8 * width - fraction - 2)) - 2 + top) << fraction) + (n << fraction >> top);\n"
-"        if (d->how == FILL) memcpy(d->mirror + i * width, &n, width);\n"
-"        else if (memcmp(d->mirror + i * width, &n, width) && !wrong++) first = i;\n"
+"        int top = 63 - __builtin_clzll(n | 1);\n"
+"        if (fraction && n) n = ((bias(d->type) + top - 1) << fraction) + (n << fraction >> top);\n"
+"        if (d->how == FILL) memcpy(d->copy + i * width, &n, width);\n"
+"        else if (memcmp(d->copy + i * width, &n, width) && !wrong++) first = i;\n"
 "    }\n"
-"    if (wrong) failed = dprintf(2, \"rank %d: %zu wrong in line %d, the first at %zu\\n\", rank, wrong, d->line, first);\n"
+"    if (!wrong) return;\n"
+"    failed = 1;\n"
+"    dprintf(2, \"rank %d: %zu wrong in line %d, the first at %zu\\n\", rank, wrong, d->line, first);\n"
 "}\n";
 
 #define RANDOM_DATA \
 "\n" \
-"// FILL writes the same random input of rank `who` each time. COMPARE expects the same output as the\n" \
-"// first time that `who` was given, and prints its hash then, for comparing two runs.\n" \
-"enum { FILL, COMPARE };\n" \
 "static void visit(void *argument) {\n" \
 "    static uint64_t earlier[%u];\n" \
 "    const struct data *d = argument;\n" \
 "    uint64_t hash = 1, width = widths[d->type], fraction = fractions[d->type];\n" \
 "    for (size_t i = 0; i < d->count; i++) {\n" \
-"        uint64_t n = (((1ull << (8 * width - fraction - 2)) - 2) << fraction) + mix(mix(i) + d->who) %% (2ull << fraction);\n" \
-"        memcpy(d->how == FILL ? d->mirror + i * width : (char *)&n, d->how == FILL ? (char *)&n : d->mirror + i * width, width);\n" \
-"        hash = mix(hash + n) + 1;\n" \
+"        uint64_t n = ((bias(d->type) - 1) << fraction) + mix(mix(i) + d->who) %% (2ull << fraction);\n" \
+"        if (d->how == FILL) memcpy(d->copy + i * width, &n, width);\n" \
+"        else memcpy(&n, d->copy + i * width, width);\n" \
+"        hash = hash * 0x9e3779b97f4a7c15u + n;\n" \
 "    }\n" \
-"    if (d->how == FILL) return;\n" \
-"    if (!earlier[d->who]) printf(\"rank %%d: result %%016llx in line %%d\\n\", rank, (unsigned long long)(earlier[d->who] = hash), d->line);\n" \
-"    if (earlier[d->who] != hash) failed = dprintf(2, \"rank %%d: a different result in line %%d\\n\", rank, d->line);\n" \
+"    if (d->how == FILL || hash == earlier[d->who]) return;\n" \
+"    const char *which = earlier[d->who] ? \"a different\" : \"the first\";\n" \
+"    dprintf(2, \"rank %%d: %%s result, %%lx, in line %%d\\n\", rank, which, (long)hash, d->line);\n" \
+"    if (earlier[d->who]) failed = 1;\n" \
+"    else earlier[d->who] = hash;\n" \
 "}\n"
 
-static const char data_calls[] =
+static const char queueing[] =
 "\n"
-"// Fills or checks a buffer in the order of stream `s`; the host does not wait. A checked one is spoilt.\n"
-"#define data(s, buffer, ...) queue(stream[s], (CUdeviceptr)(buffer), (struct data){mirror[s], __VA_ARGS__, __LINE__})\n"
-"static void queue(CUstream on, CUdeviceptr buffer, struct data d) {\n"
+"// A buffer is spoilt after its check, so that it cannot pass the next one unchanged.\n"
+"static void queue(CUstream on, struct data d) {\n"
 "    size_t bytes = d.count * widths[d.type];\n"
-"    line = d.line;\n"
-"    if (d.how != FILL) check(cuMemcpyDtoHAsync(d.mirror, buffer, bytes, on));\n"
+"    if (d.how != FILL) check(cuMemcpyDtoHAsync(d.copy, (CUdeviceptr)d.buffer, bytes, on));\n"
 "    check(cuLaunchHostFunc(on, visit, memcpy(malloc(sizeof d), &d, sizeof d)));\n"
-"    check(d.how == FILL ? cuMemcpyHtoDAsync(buffer, d.mirror, bytes, on) : cuMemsetD8Async(buffer, 0x4b, bytes, on));\n"
+"    if (d.how == FILL) check(cuMemcpyHtoDAsync((CUdeviceptr)d.buffer, d.copy, bytes, on));\n"
+"    else check(cuMemsetD8Async((CUdeviceptr)d.buffer, 0x4b, bytes, on));\n"
 "}\n";
 
 static const char starting[] =
 "\n"
-"static const char *either(const char *slurm, const char *mpi) {\n"
-"    return getenv(mpi) || !getenv(\"SLURM_STEP_ID\") ? getenv(mpi) : getenv(slurm);\n"
-"}\n"
-"int main(int argc, char **argv) {\n"
-"    const char *tasks = either(\"SLURM_NTASKS\", \"OMPI_COMM_WORLD_SIZE\");\n"
-"    int local = 0, gpus = 0, status = 0;\n"
+"static int run_rank(int local_rank) {\n"
+"    int gpus = 0;\n"
 "    CUcontext context;\n"
-"    if (argc > 1) seconds = atoi(argv[1]);\n"
-"    if (tasks && atoi(tasks) > 1) {\n"
-"        if (atoi(tasks) != RANKS) return dprintf(2, \"start %d tasks\\n\", RANKS), 2;\n"
-"        rank = atoi(either(\"SLURM_PROCID\", \"OMPI_COMM_WORLD_RANK\"));\n"
-"        local = atoi(either(\"SLURM_LOCALID\", \"OMPI_COMM_WORLD_LOCAL_RANK\"));\n"
-"        snprintf(job, sizeof job, \"repro-id.%s.%s\", either(\"SLURM_JOB_ID\", \"PMIX_NAMESPACE\"), either(\"SLURM_STEP_ID\", \"OMPI_COMM_WORLD_SIZE\"));\n"
-"    } else {\n"
-"        char folder[] = \"/tmp/repro-XXXXXX\";\n"
-"        check(!mkdtemp(folder) || setenv(\"NCCL_SOCKET_IFNAME\", \"lo\", 0) || setenv(\"NCCL_IB_DISABLE\", \"1\", 0));\n"
-"        snprintf(job, sizeof job, \"%s/id\", folder);\n"
-"        while (rank < RANKS && fork()) local = ++rank;\n"
-"        while (rank == RANKS && wait(&status) > 0) failed |= status;\n"
-"        if (rank == RANKS) return snprintf(job, sizeof job, \"rm -r %s\", folder), system(job) || failed ? puts(\"FAILED\"), 1 : (puts(\"ok\"), 0);\n"
-"    }\n"
 "    signal(SIGALRM, hung);\n"
-"    setenv(\"CUDA_DEVICE_MAX_CONNECTIONS\", \"32\", 0), setenv(\"NCCL_RAS_ENABLE\", \"0\", 0);\n"
-"    CHECK(cuInit(0) || cuDeviceGetCount(&gpus) || cuDevicePrimaryCtxRetain(&context, local % gpus) || cuCtxSetCurrent(context));\n"
+"    setenv(\"CUDA_DEVICE_MAX_CONNECTIONS\", \"32\", 0);\n"
+"    setenv(\"NCCL_RAS_ENABLE\", \"0\", 0);\n"
+"    CHECK(cuInit(0) || cuDeviceGetCount(&gpus));\n"
+"    CHECK(cuDevicePrimaryCtxRetain(&context, local_rank % gpus) || cuCtxSetCurrent(context));\n"
 "    char host[32]; // ranks may share a GPU if NCCL takes them to be on different hosts\n"
-"    if (local >= gpus) snprintf(host, sizeof host, \"fold%d\", rank), setenv(\"NCCL_HOSTID\", host, 1);\n"
+"    snprintf(host, sizeof host, \"fold%d\", rank);\n"
+"    if (local_rank >= gpus) setenv(\"NCCL_HOSTID\", host, 1);\n"
 "    play();\n"
-"    alarm(0), sleep(1); // NCCL may still be sending for its peers\n"
-"    return failed != 0;\n"
+"    alarm(0);\n"
+"    sleep(1); // NCCL may still be sending for its peers\n"
+"    return failed;\n"
+"}\n"
+"\n"
+"static const char *given(const char *by_mpirun, const char *by_srun) {\n"
+"    const char *value = getenv(by_mpirun) || !getenv(\"SLURM_STEP_ID\") ? getenv(by_mpirun) : getenv(by_srun);\n"
+"    return value ? value : \"0\";\n"
+"}\n"
+"\n"
+"int main(int argc, char **argv) {\n"
+"    int tasks = atoi(given(\"OMPI_COMM_WORLD_SIZE\", \"SLURM_NTASKS\"));\n"
+"    if (argc > 1) seconds = atoi(argv[1]);\n"
+"    if (tasks > 1) {\n"
+"        CHECK(tasks != RANKS);\n"
+"        rank = atoi(given(\"OMPI_COMM_WORLD_RANK\", \"SLURM_PROCID\"));\n"
+"        snprintf(job, sizeof job, \"repro-id.%s.%s\", given(\"PMIX_NAMESPACE\", \"SLURM_JOB_ID\"), given(\"\", \"SLURM_STEP_ID\"));\n"
+"        return run_rank(atoi(given(\"OMPI_COMM_WORLD_LOCAL_RANK\", \"SLURM_LOCALID\")));\n"
+"    }\n"
+"    char folder[] = \"/tmp/repro-XXXXXX\";\n"
+"    check(!mkdtemp(folder));\n"
+"    snprintf(job, sizeof job, \"%s/id\", folder);\n"
+"    setenv(\"NCCL_SOCKET_IFNAME\", \"lo\", 0);\n"
+"    setenv(\"NCCL_IB_DISABLE\", \"1\", 0);\n"
+"    for (; rank < RANKS; rank++)\n"
+"        if (fork() == 0) return run_rank(rank);\n"
+"    for (int status; wait(&status) > 0;) failed |= status != 0;\n"
+"    glob_t ids = {0};\n"
+"    snprintf(job, sizeof job, \"%s/*\", folder);\n"
+"    for (glob(job, 0, NULL, &ids); ids.gl_pathc > 0;) unlink(ids.gl_pathv[--ids.gl_pathc]);\n"
+"    rmdir(folder);\n"
+"    puts(failed ? \"FAILED\" : \"ok\");\n"
+"    return failed;\n"
 "}\n";
 // clang-format on
 
@@ -173,33 +222,49 @@ static void print_arrays(const struct program *program, GString *out)
         g_string_append_printf(out, "static " type name "[%u];\n", program->sizes[ARRAY_##NAME]);
     ARRAY_TABLE(X)
 #undef X
+    if (program->mirror_bytes->len)
+        g_string_append_printf(out, "static char *mirror[%u]; // each stream's data, on the host\n",
+                               program->mirror_bytes->len);
     g_string_append(out, program->configs[0] ? "static ncclConfig_t config;\n" : "");
     g_string_append(out, program->configs[1] ? "static ncclCollConfig_t call_config;\n" : "");
 }
 
+static void print_play(const struct program *program, GString *out)
+{
+    g_string_append(out, "\n// The recorded calls.\nstatic void play(void) {\n");
+    for (guint i = 0; i < program->mirror_bytes->len; i++) {
+        uint64_t bytes = g_array_index(program->mirror_bytes, uint64_t, i);
+        if (bytes)
+            g_string_append_printf(
+                out, "    CHECK(cuMemAllocHost((void **)&mirror[%u], %" PRIu64 "));\n", i, bytes);
+    }
+    lines_print(program->lines, out);
+    g_string_append(out, "}\n");
+}
+
 void frame_print(const struct program *program, GString *out)
 {
-    bool has_data = program->sizes[ARRAY_MIRROR] > 0;
+    bool has_data = program->mirror_bytes->len > 0, random = program->data == DATA_RANDOM;
     g_string_append_printf(
         out, HEADING, fact_phrase(program, FACT_SCRIPT_VERSION, " on NCCL ").text,
         fact_phrase(program, FACT_SCRIPT_FAILURE, " that showed ").text, program->ranks,
         program->ranks, has_data ? "#include <string.h>\n" : "", program->ranks);
     print_arrays(program, out);
-    g_string_append_printf(out, CHECKING,
-                           program->nonblocking ? " && error != ncclInProgress" : "");
-    if (program->meeting_count)
-        g_string_append_printf(out, MEETING, program->meeting_count);
+    g_string_append(out, declarations);
+    g_string_append(out, program->nonblocking ? settle_declaration : "");
+    if (has_data)
+        g_string_append_printf(out, DATA_DECLARATION, random ? random_ways : exact_ways);
+    print_play(program, out);
+    g_string_append_printf(out, SUPPORT, program->nonblocking ? " || error == ncclInProgress" : "",
+                           MAX(program->meeting_count, 1));
     g_string_append(out, program->nonblocking ? settling : "");
     if (has_data) {
         g_string_append(out, elements);
-        if (program->data == DATA_RANDOM)
+        if (random)
             g_string_append_printf(out, RANDOM_DATA, MAX(program->shapes, 1));
         else
             g_string_append(out, exact_data);
-        g_string_append(out, data_calls);
+        g_string_append(out, queueing);
     }
-    g_string_append(out, "\n// The recorded calls.\nstatic void play(void) {\n");
-    lines_print(program->lines, out);
-    g_string_append(out, "}\n");
     g_string_append(out, starting);
 }

@@ -97,9 +97,9 @@ static guint shape_of(struct writer *writer, const struct step *step)
 static guint mirror_for(struct writer *writer, const struct step *step, uint64_t bytes)
 {
     guint slot = slot_of(writer, ARRAY_STREAM, &step->stream->object);
-    if (slot >= writer->mirror_bytes->len)
-        g_array_set_size(writer->mirror_bytes, slot + 1);
-    uint64_t *size = &g_array_index(writer->mirror_bytes, uint64_t, slot);
+    if (slot >= writer->program->mirror_bytes->len)
+        g_array_set_size(writer->program->mirror_bytes, slot + 1);
+    uint64_t *size = &g_array_index(writer->program->mirror_bytes, uint64_t, slot);
     *size = MAX(*size, bytes);
     return slot;
 }

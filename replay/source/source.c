@@ -4,7 +4,12 @@
 
 #include <inttypes.h>
 
-enum { FEW_OPERATIONS = 8, FEW_COMMS = 16, DISTINCT_STATEMENTS_MAX = 1 << 20 };
+enum {
+    FEW_OPERATIONS = 8,
+    FEW_COMMS = 16,
+    SPARE_BYTES = 256 << 20,
+    DISTINCT_STATEMENTS_MAX = 1 << 20
+};
 
 struct code code(const char *format, ...)
 {
@@ -53,6 +58,15 @@ void emit_setup(struct writer *writer, const char *format, ...)
     va_start(arguments, format);
     append(writer, writer->setup, format, arguments);
     va_end(arguments);
+}
+
+void emit_sync(struct writer *writer, const char *statement)
+{
+    const GArray *statements = writer->statements;
+    bool repeats = statements->len && g_array_index(statements, guint, statements->len - 1) ==
+                                          lines_intern(writer->program->lines, statement);
+    if (writer->queued && !repeats)
+        emit(writer, "%s", statement);
 }
 
 guint slot_of(struct writer *writer, enum array array, struct object *object)
@@ -117,34 +131,39 @@ static void take_step(struct writer *writer, const struct step *step)
         thread->in_sync = class == CLASS_SYNC && step->type != RECORD_GRAPH_LAUNCH;
         thread->in_nccl = calls_nccl && !step->made_up;
     }
+    writer->queued |=
+        class == CLASS_OPERATION || class == CLASS_CUDA || step->type == RECORD_COPY_SYNC;
     write_step(writer, step);
     if (!thread->in_group && !thread->in_sync)
         release_held(writer, thread);
+}
+
+// All ranks allocate alike where they can, so that they share the statement.
+static uint64_t common_size(const struct program *program, const struct arena *arena)
+{
+    uint64_t size = arena->size;
+    for (guint i = 0; arena->kind != ARENA_OVERRUN && i < program->layouts->len; i++) {
+        const GPtrArray *arenas = ((const struct layout *)program->layouts->pdata[i])->arenas;
+        const struct arena *other =
+            arena->number < arenas->len ? arenas->pdata[arena->number] : NULL;
+        if (other && other->kind == arena->kind && other->size < arena->size + SPARE_BYTES)
+            size = MAX(size, other->size);
+    }
+    return size;
 }
 
 static void write_allocations(struct writer *writer)
 {
     for (guint i = 0; i < writer->layout->arenas->len; i++) {
         const struct arena *arena = writer->layout->arenas->pdata[i];
-        if (arena->kind == ARENA_PINNED)
-            emit_setup(writer, "CHECK(cuMemAllocHost((void **)&memory[%u], %" PRIu64 "));", i,
-                       arena->size);
-        else if (arena->kind == ARENA_SHAREABLE)
-            emit_setup(writer, "CHECK(ncclMemAlloc((void **)&memory[%u], %" PRIu64 "));", i,
-                       arena->size);
-        else
-            emit_setup(writer, "CHECK(cuMemAlloc((CUdeviceptr *)&memory[%u], %" PRIu64 "));", i,
-                       arena->size);
+        const char *start = arena->kind == ARENA_PINNED      ? "cuMemAllocHost((void **)"
+                            : arena->kind == ARENA_SHAREABLE ? "ncclMemAlloc((void **)"
+                                                             : "cuMemAlloc((CUdeviceptr *)";
+        emit_setup(writer, "CHECK(%s&memory[%u], %" PRIu64 "));", start, i,
+                   common_size(writer->program, arena));
     }
     guint *sizes = writer->program->sizes;
     sizes[ARRAY_MEMORY] = MAX(sizes[ARRAY_MEMORY], writer->layout->arenas->len);
-    for (guint i = 0; i < writer->mirror_bytes->len; i++) {
-        uint64_t bytes = g_array_index(writer->mirror_bytes, uint64_t, i);
-        if (bytes)
-            emit_setup(writer, "CHECK(cuMemAllocHost((void **)&mirror[%u], %" PRIu64 "));", i,
-                       bytes);
-    }
-    sizes[ARRAY_MIRROR] = MAX(sizes[ARRAY_MIRROR], writer->mirror_bytes->len);
     if (writer->slots[ARRAY_EVENT]->len)
         emit_setup(writer,
                    "for (int e = 0; e < %u; e++)\n    CHECK(cuEventCreate(&event[e], "
@@ -157,11 +176,7 @@ static void write_ending(struct writer *writer)
     writer->thread = NULL;
     for (guint i = 0; i < writer->threads->len; i++)
         release_held(writer, writer->threads->pdata[i]);
-    const char *sync = "CHECK(cuCtxSynchronize());";
-    const GArray *statements = writer->statements;
-    if (!statements->len || g_array_index(statements, guint, statements->len - 1) !=
-                                lines_intern(writer->program->lines, sync))
-        emit(writer, "%s", sync);
+    emit_sync(writer, "CHECK(cuCtxSynchronize());");
     if (g_hash_table_remove(writer->program->facts, FACT_SCRIPT_DIES))
         emit(writer, "sleep(1);\nraise(SIGKILL); // as in the recording");
 }
@@ -177,7 +192,6 @@ static const char *write_rank(struct program *program, struct plan *plan,
         .statements = g_array_new(false, false, sizeof(guint)),
         .threads = g_ptr_array_new_with_free_func(free_thread),
         .stream_kinds = g_array_new(false, false, sizeof(int64_t)),
-        .mirror_bytes = g_array_new(false, true, sizeof(uint64_t)),
         .turns = g_hash_table_new(NULL, NULL),
         .nonblocking = g_hash_table_new(NULL, NULL),
         .pending = g_hash_table_new(NULL, NULL),
@@ -203,7 +217,6 @@ static const char *write_rank(struct program *program, struct plan *plan,
     g_array_unref(writer.statements);
     g_ptr_array_unref(writer.threads);
     g_array_unref(writer.stream_kinds);
-    g_array_unref(writer.mirror_bytes);
     g_hash_table_unref(writer.turns);
     g_hash_table_unref(writer.nonblocking);
     g_hash_table_unref(writer.pending);
@@ -244,9 +257,9 @@ static void name_meetings(struct program *program, const struct trace *script)
     program->meeting_count = g_hash_table_size(names);
 }
 
-static GString *write_program(const struct trace *script, const GPtrArray *layouts,
-                              struct program *program, const char **why)
+static GString *write_program(const struct trace *script, struct program *program, const char **why)
 {
+    const GPtrArray *layouts = program->layouts;
     program->lines = lines_new();
     for (guint i = 0; i < layouts->len && !*why; i++) {
         struct plan *plan = NULL;
@@ -272,22 +285,26 @@ GString *source_write(const char *path, enum data_mode data, GPtrArray *warnings
     *why = trace_tape_count(script) ? NULL : "it has no rank";
     g_autoptr(GHashTable) meetings = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) facts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    struct program program = {.data = data,
-                              .ranks = trace_tape_count(script),
-                              .few_operations = true,
-                              .meetings = meetings,
-                              .facts = facts};
     g_autoptr(GPtrArray) layouts = g_ptr_array_new_with_free_func((GDestroyNotify)layout_free);
+    g_autoptr(GArray) mirror_bytes = g_array_new(false, true, sizeof(uint64_t));
+    struct program program = {
+        .data = data,
+        .ranks = trace_tape_count(script),
+        .few_operations = true,
+        .meetings = meetings,
+        .facts = facts,
+        .layouts = layouts,
+        .mirror_bytes = mirror_bytes,
+    };
     struct layout *layout;
     for (size_t i = 0; i < program.ranks && !layout_measure(script, i, data, &layout, why); i++) {
         g_ptr_array_add(layouts, layout);
         program.few_operations &= layout->operations <= FEW_OPERATIONS;
     }
     name_meetings(&program, script);
-    GString *text = *why ? NULL : write_program(script, layouts, &program, why);
+    GString *text = *why ? NULL : write_program(script, &program, why);
     program.relative_peers = true;
-    GString *other =
-        text && program.has_peers ? write_program(script, layouts, &program, why) : NULL;
+    GString *other = text && program.has_peers ? write_program(script, &program, why) : NULL;
     if (other) {
         bool shorter = other->len < text->len;
         g_string_free(shorter ? text : other, true);

@@ -11,7 +11,6 @@
     X(EVENT, "CUevent ", "event")    \
     X(MEMORY, "char *", "memory")    \
     X(BLOCK, "char *", "block")      \
-    X(MIRROR, "char *", "mirror")    \
     X(GRAPH, "CUgraph ", "graph")    \
     X(EXEC, "CUgraphExec ", "exec")  \
     X(REDOP, "ncclRedOp_t ", "op")   \
@@ -44,11 +43,13 @@ struct program {
     GHashTable *meetings; // by lineage, the number under which its ranks look for its id
     guint meeting_count;
     GHashTable *facts;
+    const GPtrArray *layouts; // by rank
 
     // What the statements turn out to need.
     guint sizes[ARRAY_LIMIT];
-    guint shapes;    // of operations whose results are compared
-    bool configs[2]; // of a communicator, and of a call
+    GArray *mirror_bytes; // of uint64_t, by a stream's slot
+    guint shapes;         // of operations whose results are compared
+    bool configs[2];      // of a communicator, and of a call
     bool nonblocking, has_peers;
     bool overlaps; // threads were inside NCCL at once
 };
@@ -66,12 +67,12 @@ struct writer {
     const struct layout *layout;
     int rank;
     uint64_t index; // of the step
+    bool queued;    // some step has given the GPU work
     GArray *setup, *statements;
     GPtrArray *threads;
     struct source_thread *thread;  // of the step
     GPtrArray *slots[ARRAY_LIMIT]; // the object in each element, or NULL
     GArray *stream_kinds;          // of int64_t, by slot
-    GArray *mirror_bytes;          // of uint64_t, by a stream's slot
     GHashTable *turns;             // operations so far by lane; with random data, shapes
     GHashTable *nonblocking;       // plan_comms
     GHashTable *pending;           // those among them that may be at work
@@ -79,6 +80,8 @@ struct writer {
 
 void emit(struct writer *writer, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void emit_setup(struct writer *writer, const char *format, ...) G_GNUC_PRINTF(2, 3);
+// Unless there is nothing for it to wait for.
+void emit_sync(struct writer *writer, const char *statement);
 // Puts what the thread holds among the rank's statements.
 void release_held(struct writer *writer, struct source_thread *thread);
 // A string literal, whatever the text holds.

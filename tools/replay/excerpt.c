@@ -172,13 +172,19 @@ static bool adapt_stream(const struct copier *copier, struct record *record)
     return written || record_class(record) == CLASS_OPERATION;
 }
 
-static bool adapt_cuda_call(const struct copier *copier, const struct record *record)
+static bool adapt_cuda_call(const struct copier *copier, struct record *record)
 {
     bool builds_graph = record->type >= RECORD_CAPTURE_BEGIN && record->type <= RECORD_GRAPH_UPDATE;
     if (builds_graph)
         return copier->selection->captures;
     if (record->type == RECORD_GRAPH_LAUNCH || record->type == RECORD_GRAPH_DESTROY)
         return true;
+    if (copier->options->no_copies && record_has(record, FIELD_SIZE)) {
+        if (record->type != RECORD_COPY_SYNC)
+            return false;
+        record->type = RECORD_STREAM_SYNC;
+        record->present &= record_table[record->type].fields;
+    }
     if (copier->options->one_stream && record->type == RECORD_STREAM_WAIT)
         return false;
     return copier->position >= copier->chosen->first && copier->position <= copier->chosen->last &&

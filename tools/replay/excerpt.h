@@ -16,6 +16,7 @@ struct excerpt_options {
     bool payloads;
     unsigned halvings; // of every count
     bool one_stream;   // for each device
+    bool no_copies;    // one that waits becomes a sync
     bool stands_alone; // it is a trace of its own, not a script
 };
 

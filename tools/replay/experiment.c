@@ -135,6 +135,13 @@ static double usual_timeout(const struct experiment *experiment)
            (double)(experiment->selection->largest_bytes >> 28) * (double)placement->ranks;
 }
 
+static enum data_mode usual_data(const struct verdict *verdict, bool has_payloads)
+{
+    if (has_payloads && verdict_has(verdict, FINDING_NONFINITE))
+        return DATA_PAYLOAD;
+    return verdict_has(verdict, FINDING_NONDETERMINISM) ? DATA_RANDOM : DATA_EXACT;
+}
+
 static void add_notes(struct experiment *experiment)
 {
     GPtrArray *notes = experiment->notes;
@@ -160,13 +167,15 @@ static int prepare(struct experiment *experiment, struct cut cut)
     if (!(experiment->library =
               lab_library(experiment->lab, setup->nccl, cut.verdict->run, &problem)))
         return fail("%s", problem);
-    bool varies = verdict_has(cut.verdict, FINDING_NONDETERMINISM);
-    if (setup->data == DATA_MODE_LIMIT)
-        setup->data = varies ? DATA_RANDOM : DATA_EXACT;
-    setup->learn_algorithms |= varies;
+    const struct verdict *like = setup->like ? setup->like : cut.verdict;
+    setup->learn_algorithms |= verdict_has(like, FINDING_NONDETERMINISM);
     cut.plain_comms |= experiment->library->version < SPLIT_NCCL;
     if (selection_make(&cut, &experiment->selection) != 0)
         return STATUS_TROUBLE;
+    if (setup->data == DATA_PAYLOAD && !experiment->selection->has_payloads && !setup->like)
+        return fail("the trace holds no payload; record with --payload");
+    if (setup->data == DATA_MODE_LIMIT)
+        setup->data = usual_data(like, experiment->selection->has_payloads);
     struct placement_request request = request_of(experiment);
     if (placement_make(&request, &experiment->placement) != 0)
         return STATUS_TROUBLE;

@@ -31,6 +31,8 @@ struct setup {
     enum data_mode data; // DATA_MODE_LIMIT to go by the recording
     bool gaps;
     bool learn_algorithms;
+    // For a part of a recording, the verdict on the whole, which defaults go by. Else NULL.
+    const struct verdict *like;
 };
 
 struct experiment {

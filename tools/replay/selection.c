@@ -124,6 +124,13 @@ static bool is_optional(const struct call *call)
            call->type == RECORD_MEM_ALLOC || call->type == RECORD_MEM_FREE;
 }
 
+static void visit_record(void *context, const struct process *process, uint64_t position,
+                         const struct record *record)
+{
+    (void)process, (void)position;
+    ((struct choosing *)context)->selection->has_payloads |= record->type == RECORD_PAYLOAD;
+}
+
 static void visit_call(void *context, const struct call *call)
 {
     struct choosing *choosing = context;
@@ -391,7 +398,8 @@ static int walk(struct choosing *choosing)
         choosing->comms[i].members = g_new0(struct member_facts, run->comms[i]->size);
 
     const char *why = NULL;
-    struct visitor visitor = {.context = choosing, .call = visit_call, .match = visit_match};
+    struct visitor visitor = {
+        .context = choosing, .record = visit_record, .call = visit_call, .match = visit_match};
     progress_begin("planning");
     int error = walk_run(run, &visitor, progress_update, &why);
     progress_end();

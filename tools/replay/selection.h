@@ -61,8 +61,9 @@ struct selection {
     bool unmatched; // calls with no partner are kept
     bool plain_comms;
     bool captures; // else graphs are rebuilt from their launches
-    bool whole;    // no rank is left out
-    bool *ranks;   // whether each is kept, by index
+    bool has_payloads;
+    bool whole;  // no rank is left out
+    bool *ranks; // whether each is kept, by index
     struct chosen_comm *comms;
     struct chosen_process *processes;
     uint64_t matches, matches_trimmed, largest_bytes;

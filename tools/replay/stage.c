@@ -118,11 +118,17 @@ static void let_ranks_part(const struct watch *watch)
     }
 }
 
+// NCCL reports an error on some ranks of calls that hang, and not always at the same call.
+static bool error_is_part_of_hang(const struct stage *stage, struct tally tally)
+{
+    return stage->hang_is_due && tally.playing && tally.failed->failed == FAILED_IN_NCCL;
+}
+
 static gint64 patience(const struct stage *stage, struct tally tally)
 {
     if (tally.starting)
         return STARTING_PATIENCE;
-    if (tally.died || (tally.failed && !stage->hang_is_due))
+    if (tally.died || (tally.failed && !error_is_part_of_hang(stage, tally)))
         return EVIDENT_WAIT_MICROSECONDS;
     return MAX(stage->timeout, tally.joining ? JOINING_PATIENCE : EVIDENT_WAIT_MICROSECONDS);
 }
@@ -192,7 +198,7 @@ static int conclude(const struct watch *watch, struct tally tally, struct perfor
     if (tally.starting)
         return fail("the replayer did not start within 10 minutes");
     const struct worker_status *cause = tally.died ? tally.died : tally.failed;
-    bool crashed = tally.died || (tally.failed && !(tally.playing && watch->stage->hang_is_due));
+    bool crashed = tally.died || (tally.failed && !error_is_part_of_hang(watch->stage, tally));
     *performance = (struct performance){
         .outcome = crashed         ? OUTCOME_CRASHED
                    : tally.playing ? OUTCOME_HUNG

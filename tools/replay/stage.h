@@ -14,7 +14,7 @@ struct stage {
     // For each of this member's posts, by index: the replayer's arguments and environment.
     char ***arguments, ***environments;
     gint64 timeout;   // microseconds with no progress that make a hang
-    bool hang_is_due; // so an error in a call is more likely its effect than its cause
+    bool hang_is_due; // the recording hung
 };
 
 struct performance {

@@ -119,7 +119,8 @@ static void visit_replayed(void *context, const struct call *call)
         return;
     if (trial->performance.outcome == OUTCOME_HUNG && call_is_unfinished(call))
         note_halt(judge, call);
-    if (call->extras && call->extras->wrong_elements && trial->wrong->len < WRONG_OUTPUTS_MAX)
+    if (call->state == CALL_FINISHED && call->extras && call->extras->wrong_elements &&
+        trial->wrong->len < WRONG_OUTPUTS_MAX)
         note_wrong(trial, call);
     if (call->choice)
         note_algorithm(trial->algorithms, call->choice);

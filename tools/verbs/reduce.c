@@ -92,10 +92,7 @@ static struct lab *find_lab(const struct reduction *reduction)
 
 static int reduce(struct reduction *reduction, const struct cut *cut, unsigned attempts)
 {
-    // Candidates need not show the recording's verdict, which these would otherwise go by.
-    if (reduction->setup.data == DATA_MODE_LIMIT)
-        reduction->setup.data =
-            verdict_has(cut->verdict, FINDING_NONDETERMINISM) ? DATA_RANDOM : DATA_EXACT;
+    reduction->setup.like = cut->verdict;
     if (reduction->setup.timeout == 0 && failure_is_hang(cut->verdict))
         reduction->setup.timeout = HANG_SECONDS;
     catch_interrupts();
@@ -111,7 +108,7 @@ static int reduce(struct reduction *reduction, const struct cut *cut, unsigned a
     int status = interrupted() ? 0 : reduction->trouble;
     if (has_result) {
         reduction_publish(reduction);
-        status = MAX(status, report(reduction, rate));
+        status = report(reduction, rate) ? STATUS_TROUBLE : status;
     }
     reduction_clear(reduction);
     lab_close(reduction->lab);

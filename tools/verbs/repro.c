@@ -87,11 +87,11 @@ static int write_program(const struct cut *cut, enum data_mode data, FILE *out)
         warn_user(
             "ranks that shared a process get one each, so a hang caused by one thread waiting "
             "for several GPUs will not show");
+    struct excerpt_options copying = {.no_copies = !verdict_has(cut->verdict, FINDING_BUFFER_RACE)};
     catch_interrupts();
     g_autoptr(GError) error = NULL;
     g_autofree char *script = g_dir_make_tmp("nccltape-XXXXXX", &error);
-    int status = script ? excerpt_write(selection, parts, 0, parts->len,
-                                        &(struct excerpt_options){0}, script)
+    int status = script ? excerpt_write(selection, parts, 0, parts->len, &copying, script)
                         : fail("%s", error->message);
     if (status == 0)
         status = translate(script, data, out);
