@@ -19,8 +19,7 @@ static void read_setting(const char *name, const char *variable, const char *hel
     if (!text || !*text)
         return;
     // The job may change its environment later.
-    char *kept = strdup(text);
-    if (!kept || !setting_parse(name, kept, &current))
+    if (!setting_parse(name, strdup(text) ?: text, &current))
         recorder_warn("ignoring %s=%s. %s", variable, text, help);
 }
 
