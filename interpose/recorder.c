@@ -201,7 +201,11 @@ static void start(void)
 bool recorder_start(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    // Opening a file would act on a pending cancellation, which the job's call would not.
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     if (recorder_state != RECORDER_ABSENT)
         pthread_once(&once, start);
+    pthread_setcancelstate(cancel_state, NULL);
     return recorder_active();
 }
