@@ -21,7 +21,7 @@ enum {
 };
 
 static struct {
-    struct journal *journal;
+    struct journal *_Atomic journal;
     struct encoder *encoder;
     uint64_t drained; // position in the journal
     uint64_t flushed_at;
@@ -39,10 +39,13 @@ static void note_failure(int error)
 
 void tape_thread_report(void)
 {
-    if (!tape.failure || atomic_exchange(&tape.reported, true))
+    // A frozen disk gives no error, and shows only in a journal that overflows.
+    const struct journal *journal = tape.journal;
+    if (!journal || !(tape.failure || journal->header->dropped) ||
+        atomic_exchange(&tape.reported, true))
         return;
-    recorder_warn("cannot write %s: %s; %s", tape.journal->header->tape_path,
-                  strerror(-tape.failure),
+    recorder_warn("cannot write %s: %s; %s", journal->header->tape_path,
+                  tape.failure ? strerror(-tape.failure) : "records come faster than it takes them",
                   tape.given_up ? "the job goes on unrecorded"
                                 : "the job goes on, and its trace may have a gap");
 }
