@@ -18,6 +18,7 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use real CUDA and NCCL")
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the build to test")
     parser.addoption("--sanitized", action="store_true", help="that build has sanitizers")
+    parser.addoption("--thorough", action="store_true", help="run the long tests in full")
     parser.addoption("--nccl-tests", type=Path, help="a folder with nccl-tests, built with MPI")
     parser.addoption(
         "--aarch64",

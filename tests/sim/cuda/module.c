@@ -39,7 +39,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     ENTER_CONTEXT;
     REQUIRE(module && image);
-    if (sim_setting("SIM_REFUSE_MODULES", 0))
+    if (sim_setting("SIM_REFUSE_MODULES", 0) && !g_str_has_prefix(image, ".version"))
         return CUDA_ERROR_NO_BINARY_FOR_GPU;
     *module = g_new(struct CUmod_st, 1);
     **module =

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs one target under libFuzzer, ASan and UBSan. It needs clang and its runtime libraries.
+#
+#     tests/fuzz/run.sh reader|analysis [SECONDS [LIBFUZZER OPTION...]]
+#
+# The corpus and any failing input stay in build/fuzz/TARGET/.
+set -euo pipefail
+
+target=${1:?reader or analysis}
+seconds=${2:-600}
+root=$(dirname "$(realpath "$0")")/../..
+build=$root/build/fuzz
+
+[[ -e $build/build.ninja ]] ||
+    CC=clang meson setup "$build" "$root" -Doptimization=1 -Db_lundef=false \
+        -Db_sanitize=address,undefined -Dc_args=-fsanitize=fuzzer-no-link
+ninja -C "$build" "tests/fuzz/$target"
+
+mkdir -p "$build/$target/corpus"
+cd "$build/$target"
+export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 G_SLICE=always-malloc
+export NCCLTAPE_JOURNAL_DIR=/nonexistent
+exec "$build/tests/fuzz/$target" -max_total_time="$seconds" -max_len=65536 -timeout=10 \
+    -rss_limit_mb=2048 -close_fd_mask=3 "${@:3}" corpus "$root/tests/samples"
