@@ -177,23 +177,33 @@ static int enqueue(CUfunction function, CUstream stream, unsigned blocks, unsign
     return driver.launch_configured(&config, function, &parameter, NULL) == CUDA_SUCCESS ? 0 : -EIO;
 }
 
+// The job's kernel may let dependents start early. They then sit on their SMs until it ends, so a
+// launch that only wants to save time must leave half of the SMs alone.
+static bool is_dependent(const struct gauge *gauge, enum gauge_order order, unsigned blocks)
+{
+    bool small = blocks <= gauge->wave_blocks / KERNEL_BLOCKS_PER_SM / 2;
+    return gauge->can_trail && (order == GAUGE_TRAILING || (order == GAUGE_LEADING && small));
+}
+
 int gauge_launch(struct gauge *gauge, CUstream stream, uint32_t first_cell,
-                 const struct gauge_span *spans, size_t count, bool trailing)
+                 const struct gauge_span *spans, size_t count, enum gauge_order order)
 {
     if (count == 0)
         return 0;
     if (count > GAUGE_SPANS_MAX || first_cell > GAUGE_CELLS - count)
         return -EINVAL;
-    struct kernel_header header = {gauge->ring, first_cell, (uint16_t)count, trailing};
-    bool dependent = trailing && gauge->can_trail;
+    struct kernel_header header = {gauge->ring, first_cell, (uint16_t)count,
+                                   order == GAUGE_TRAILING};
     if (count <= KERNEL_FEW_SPANS) {
         struct kernel_few few = {.header = header};
         unsigned blocks = deal_blocks(gauge, spans, count, few.end_block, few.span);
-        return enqueue(gauge->few, stream, blocks, KERNEL_THREADS, &few, dependent);
+        return enqueue(gauge->few, stream, blocks, KERNEL_THREADS, &few,
+                       is_dependent(gauge, order, blocks));
     }
     struct kernel_many many = {.header = header};
     unsigned blocks = deal_blocks(gauge, spans, count, many.end_block, many.span);
-    return enqueue(gauge->many, stream, blocks, KERNEL_THREADS, &many, dependent);
+    return enqueue(gauge->many, stream, blocks, KERNEL_THREADS, &many,
+                   is_dependent(gauge, order, blocks));
 }
 
 int gauge_keep(struct gauge *gauge, CUstream stream, struct keep_request *request, bool trailing)

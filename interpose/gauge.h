@@ -13,6 +13,14 @@ enum { GAUGE_CELLS = 1 << 16, GAUGE_SPANS_MAX = 128 };
 
 struct gauge;
 
+// A programmatic dependent launch starts sooner, and holds up no other stream while it waits. Where
+// the GPU has none, each of these is a plain launch.
+enum gauge_order {
+    GAUGE_PLAIN,    // timed at its end
+    GAUGE_LEADING,  // the same, but dependent if it is small
+    GAUGE_TRAILING, // dependent, and timed at its start
+};
+
 struct gauge_span {
     // Not 0, below 2^56, and different for different spans. Comes back with the result.
     uint64_t tag;
@@ -36,14 +44,13 @@ int gauge_open(struct gauge **gauge, const char **why);
 // Frees host memory only, for when the context is gone.
 void gauge_forget(struct gauge *gauge);
 
-// Whether a `trailing` launch leaves other streams free on this GPU.
+// Whether a trailing launch leaves other streams free on this GPU.
 bool gauge_can_trail(const struct gauge *gauge);
 
 // One launch for up to GAUGE_SPANS_MAX spans, which use the cells from `first_cell` on. The gauge's
-// context is current. Only enqueues, so it is safe in a capture and from many threads. `trailing`
-// asks for a programmatic dependent launch.
+// context is current. Only enqueues, so it is safe in a capture and from many threads.
 int gauge_launch(struct gauge *gauge, CUstream stream, uint32_t first_cell,
-                 const struct gauge_span *spans, size_t count, bool trailing);
+                 const struct gauge_span *spans, size_t count, enum gauge_order order);
 
 // Takes the oldest result that has landed; false if there is none. Reads pinned memory and calls no
 // CUDA function. Adds to *lost the results overwritten since the last call. One thread at a time.

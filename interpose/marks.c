@@ -94,6 +94,11 @@ static void keep_payloads(const struct launch *launch, uint32_t first_cell)
     }
 }
 
+static enum gauge_order order_of(const struct launch *launch)
+{
+    return launch->trailing ? GAUGE_TRAILING : launch->batch->capture ? GAUGE_PLAIN : GAUGE_LEADING;
+}
+
 static void flush(struct launch *launch)
 {
     const struct batch *batch = launch->batch;
@@ -103,7 +108,7 @@ static void flush(struct launch *launch)
         if (!cells.count)
             launch->failure = REASON_NO_ROOM;
         else if (gauge_launch(batch->comm->gpu->gauge, batch->stream->handle, cells.first,
-                              launch->spans, launch->count, launch->trailing))
+                              launch->spans, launch->count, order_of(launch)))
             launch->failure = REASON_NO_KERNEL;
         else if (batch->comm->gpu->payloads)
             keep_payloads(launch, cells.first);

@@ -4,13 +4,16 @@
 #include "interpose/kernel/scan.cuh"
 
 // Where the blocks of one span add up. `sum` and `arrived` are zero again after each use.
-struct alignas(32) cell {
+// There is no byte to spare: the driver hands out memory in steps of 2 MiB.
+struct cell {
     unsigned long long sum[RESULT_SUMS];
-    uint64_t start_time;
+    union {
+        uint64_t start_time;
+        uint64_t nonfinite; // after a use, for the payload kernel
+    };
     uint64_t label;
     uint32_t runs;
     uint32_t arrived;
-    uint64_t nonfinite; // of the last use, for the payload kernel
 };
 
 // The driver zeroes these as it loads the module, so the host has no stream to make and wait for.
@@ -74,11 +77,16 @@ DEVICE uint64_t reduce_warp(const sums &total, int datatype)
 
 DEVICE uint64_t reduce_block(const block_state &state, uint32_t word, int datatype)
 {
-    uint64_t sum = state.warp_sum[0][word];
+    // In two chains of each kind, as the additions' latency is all that this costs.
+    uint64_t integer[2] = {};
+    double real[2] = {};
 #pragma unroll
-    for (int warp = 1; warp < KERNEL_WARPS; warp++)
-        sum = add_words(sum, state.warp_sum[warp][word], is_double(word, datatype));
-    return sum;
+    for (int warp = 0; warp < KERNEL_WARPS; warp++) {
+        integer[warp % 2] += state.warp_sum[warp][word];
+        real[warp % 2] += checksum_double(state.warp_sum[warp][word]);
+    }
+    return is_double(word, datatype) ? __double_as_longlong(real[0] + real[1])
+                                     : integer[0] + integer[1];
 }
 
 // Takes a slot of the ring, and counts this run of the span. One thread.
@@ -157,8 +165,13 @@ DEVICE void digest_span(const kernel_header &header, const kernel_span &packed, 
     }
     __syncwarp();
 
-    sums total = scan(span, block * KERNEL_WARPS + warp, blocks * KERNEL_WARPS);
-    uint64_t word = reduce_warp(total, span.datatype);
+    // A small span's time is the length of one warp's chain of instructions, so the clerk should
+    // not walk through the scan for nothing after it has waited for its slot.
+    uint32_t own_unit = block * KERNEL_WARPS + warp;
+    kernel_tiling tiling = kernel_tile(span);
+    uint64_t word = 0;
+    if (own_unit < (uint64_t)tiling.units * span.segments)
+        word = reduce_warp(scan(span, tiling, own_unit, blocks * KERNEL_WARPS), span.datatype);
     if (lane < RESULT_SUMS)
         state.warp_sum[warp][lane] = word;
     __syncthreads();
@@ -177,11 +190,11 @@ DEVICE void digest_span(const kernel_header &header, const kernel_span &packed, 
             state.word[RESULT_TIME] = start_time;
         }
     }
-    if (lane == RESULT_NONFINITE)
-        own.nonfinite = word;
     if (lane == 0 && !header.timed_at_start)
         state.word[RESULT_TIME] = gpu_time();
     __syncwarp();
+    if (lane == RESULT_NONFINITE)
+        own.nonfinite = word;
     if (lane >= RESULT_SUMS && lane < RESULT_WORDS)
         word = state.word[lane];
     publish(header, word, state.word[RESULT_NUMBER]);

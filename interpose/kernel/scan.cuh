@@ -285,10 +285,10 @@ DEVICE void scan_segment(cursor &at, const kernel_tiling &tiling, const checksum
 }
 
 // This warp is number `warp` of `warps`, which take the units of all segments in turn.
-DEVICE sums scan(const checksum_span &span, uint32_t warp, uint32_t warps)
+DEVICE sums scan(const checksum_span &span, const kernel_tiling &tiling, uint32_t warp,
+                 uint32_t warps)
 {
     sums total = {};
-    kernel_tiling tiling = kernel_tile(span);
     int work = span.sketched                      ? span.datatype
                : checksum_is_float(span.datatype) ? (int)WORK_COUNT
                                                   : (int)WORK_NOTHING;

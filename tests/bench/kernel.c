@@ -19,7 +19,7 @@ struct work {
     size_t bytes;
     size_t count;
     struct gauge_span spans[GAUGE_SPANS_MAX];
-    bool trailing;
+    enum gauge_order order;
 };
 
 // How launches get to the GPU. Launched one by one, small ones are limited by the host.
@@ -51,7 +51,7 @@ static void fill(int datatype)
 static struct work digests(enum record_type type, int datatype, size_t bytes, size_t skew,
                            size_t count, uint32_t nranks)
 {
-    struct work work = {.bytes = bytes, .count = count};
+    struct work work = {.bytes = bytes, .count = count, .order = GAUGE_LEADING};
     for (size_t i = 0; i < count; i++)
         work.spans[i] = (struct gauge_span){
             i + 1, checksum_plan(type, false, arena + skew + bytes / count * i,
@@ -64,8 +64,7 @@ static void enqueue(const struct work *work, int times)
 {
     for (int i = 0; i < times; i++)
         if (work->count)
-            REQUIRE(
-                !gauge_launch(rig.gauge, rig.stream, 0, work->spans, work->count, work->trailing));
+            REQUIRE(!gauge_launch(rig.gauge, rig.stream, 0, work->spans, work->count, work->order));
         else
             REQUIRE(!cub_sum((const float *)arena, work->bytes / 4, (char *)scratch, rig.stream));
 }
@@ -138,7 +137,10 @@ static void report_speeds(void)
 
 static void print_times(struct work work)
 {
-    printf(" %6.2f %6.2f  ", measure(&work, WAY_STREAM), measure(&work, WAY_GRAPH));
+    printf(" %6.2f", measure(&work, WAY_STREAM));
+    // As in the shim, which leaves a graph's edges plain where it can.
+    work.order = work.order == GAUGE_LEADING ? GAUGE_PLAIN : work.order;
+    printf(" %6.2f  ", measure(&work, WAY_GRAPH));
 }
 
 static void report_times(void)
@@ -153,7 +155,7 @@ static void report_times(void)
         struct work sum = digests(RECORD_ALL_REDUCE, DATATYPE_BFLOAT16, sizes[i], 0, 1, 1);
         printf("%10zu  ", sizes[i]);
         print_times(sum);
-        sum.trailing = true;
+        sum.order = GAUGE_TRAILING;
         print_times(sum);
         print_times(digests(RECORD_ALL_REDUCE, DATATYPE_BFLOAT16, sizes[i], 2, 1, 1));
         print_times(digests(RECORD_SEND, DATATYPE_BFLOAT16, sizes[i], 0, GAUGE_SPANS_MAX, 1));

@@ -83,7 +83,7 @@ static void check_spans(const struct arena *arena, const struct checksum_span *w
     for (size_t i = 0; i < count; i++)
         spans[i] = (struct gauge_span){next_tag++, what[i]};
     REQUIRE(gauge_launch(rig.gauge, rig.stream, GAUGE_CELLS - GAUGE_SPANS_MAX, spans, count,
-                         next_tag % 3 == 0) == 0);
+                         next_tag % 3) == 0);
     CUDA(cuStreamSynchronize(rig.stream));
     bool seen[GAUGE_SPANS_MAX] = {false};
     for (size_t i = 0; i < count; i++) {
@@ -221,10 +221,10 @@ static void check_graph(const struct arena *arena)
     CUgraphExec exec;
     CUDA(cuStreamBeginCapture(rig.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     gauge_forget(rig_open_gauge());
-    REQUIRE(gauge_launch(rig.gauge, rig.stream, 0, &before, 1, false) == 0);
+    REQUIRE(gauge_launch(rig.gauge, rig.stream, 0, &before, 1, GAUGE_PLAIN) == 0);
     CUDA(cuMemsetD8Async(arena->device, 7, span.segment_bytes, rig.stream));
-    REQUIRE(gauge_launch(rig.gauge, rig.stream, 1, &after[0], 1, true) == 0);
-    REQUIRE(gauge_launch(rig.gauge, rig.stream, 2, &after[1], 1, true) == 0);
+    REQUIRE(gauge_launch(rig.gauge, rig.stream, 1, &after[0], 1, GAUGE_TRAILING) == 0);
+    REQUIRE(gauge_launch(rig.gauge, rig.stream, 2, &after[1], 1, GAUGE_TRAILING) == 0);
     CUDA(cuStreamEndCapture(rig.stream, &graph));
     CUDA(cuGraphInstantiateWithFlags(&exec, graph, 0));
 
@@ -252,7 +252,7 @@ static void check_lapping(void)
     for (int launch = 0; launch < LAUNCHES; launch++) {
         for (int i = 0; i < GAUGE_SPANS_MAX; i++)
             marks[i].tag = next_tag + launch;
-        REQUIRE(gauge_launch(rig.gauge, rig.stream, 0, marks, GAUGE_SPANS_MAX, launch % 2) == 0);
+        REQUIRE(gauge_launch(rig.gauge, rig.stream, 0, marks, GAUGE_SPANS_MAX, launch % 3) == 0);
     }
     CUDA(cuStreamSynchronize(rig.stream));
     struct gauge_result result;
