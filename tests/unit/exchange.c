@@ -139,6 +139,7 @@ void exchange_digest(struct exchange *x)
             .process = &x->process,
             .rank = &x->ranks[r],
             .member = &x->members[r],
+            .stack = x->stack,
             .sequence = x->order,
             .count = x->count,
             .datatype = x->datatype,

@@ -11,7 +11,8 @@ struct exchange {
     enum record_type type;
     int datatype, redop, root;
     size_t count;
-    uint64_t buffer; // stands for the buffers' addresses
+    uint64_t buffer;           // stands for the buffers' addresses
+    const struct stack *stack; // or NULL
     double scalar[EXCHANGE_RANKS_MAX];
     char *send[EXCHANGE_RANKS_MAX], *recv[EXCHANGE_RANKS_MAX];
     GRand *random;

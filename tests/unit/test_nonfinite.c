@@ -176,6 +176,40 @@ static void test_later_work_does_not_excuse_a_loop(void **state)
     }
 }
 
+static const struct stack first_line = {.site = 1}, second_line = {.site = 2};
+
+static void test_timing_loop_then_check(void **state)
+{
+    (void)state;
+    for (int sizes = 1; sizes < 4; sizes++) {
+        struct exchange *x = job();
+        for (x->count = 10; x->count < 10U + sizes; x->count++) {
+            x->stack = &first_line;
+            for (int i = 0; i < (sizes == 3 ? 60 : 4); i++)
+                step(x, RECORD_ALL_REDUCE, i % 2, i < 2 ? NOBODY : EVERYBODY,
+                     i < 4 ? 40000 : INFINITY);
+            x->stack = &second_line;
+            sums(x, 1, NOBODY, 0);
+        }
+        EXPECT(x, "", "timing loops");
+    }
+}
+
+static void test_a_finite_neighbour_is_no_excuse(void **state)
+{
+    (void)state;
+    for (int steps = 2; steps < 5; steps++) {
+        struct exchange *x = job();
+        for (int i = 0; i < steps; i++) {
+            x->stack = &first_line;
+            sums(x, 1, i ? 1 : NOBODY, NAN);
+            x->stack = &second_line;
+            step(x, RECORD_ALL_REDUCE, 1, NOBODY, 0);
+        }
+        EXPECT(x, "nonfinite proven rank 1", NULL);
+    }
+}
+
 static void test_overflow(void **state)
 {
     (void)state;
@@ -205,6 +239,8 @@ int main(void)
         cmocka_unit_test(test_padding),
         cmocka_unit_test(test_nan_in_a_call_whose_buffer_changes),
         cmocka_unit_test(test_later_work_does_not_excuse_a_loop),
+        cmocka_unit_test(test_timing_loop_then_check),
+        cmocka_unit_test(test_a_finite_neighbour_is_no_excuse),
         cmocka_unit_test(test_overflow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,7 +27,10 @@ struct site {
     // Only in the entry that stands for a call site as a whole: its last buffer, if that was bad.
     uint64_t last_bad_key;
     bool summed;
-    uint64_t last_use; // on the clock
+    uint64_t caller, shape; // keys of its call site and of its last use's shape
+    uint64_t used_until;    // one more than the order of its last match
+    bool interleaved;       // a like sum from another call site came between its last two uses
+    uint64_t last_use;      // on the clock
     // So many elements of finite sums in a row show that the job has left this site behind, once it
     // has also made `due` sums in all. Both allow for twice the site's last period.
     uint64_t lapse, due;
@@ -41,6 +44,15 @@ struct site {
     bool grew, full; // it came to hold more bad values than at first; it holds nothing else
 };
 
+// Sums that are alike in all but their call site and address.
+struct shape {
+    uint64_t key;
+    // Of the last finite one, and of the last from another call site than that.
+    struct {
+        uint64_t caller, until;
+    } finite[2];
+};
+
 // Finite sums in a row.
 struct stretch {
     uint64_t start, length;
@@ -48,7 +60,7 @@ struct stretch {
 
 struct nonfinite_watch {
     struct verdict *verdict;
-    GHashTable *sites;
+    GHashTable *sites, *shapes;
     size_t bad_sites;
     uint64_t clock, clean_start, sums;
     uint64_t finite_until; // as a site's, over all sums
@@ -70,6 +82,7 @@ struct nonfinite_watch *nonfinite_new(struct verdict *verdict)
     struct nonfinite_watch *watch = g_new0(struct nonfinite_watch, 1);
     watch->verdict = verdict;
     watch->sites = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, site_free);
+    watch->shapes = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
     watch->stretches = g_array_new(false, false, sizeof(struct stretch));
     return watch;
 }
@@ -79,6 +92,7 @@ void nonfinite_free(struct nonfinite_watch *watch)
     if (!watch)
         return;
     g_hash_table_unref(watch->sites);
+    g_hash_table_unref(watch->shapes);
     g_array_unref(watch->stretches);
     g_free(watch->first_sum);
     g_free(watch->first_move);
@@ -96,8 +110,23 @@ static void end_stretch(struct nonfinite_watch *watch)
     g_array_append_val(kept, ended);
 }
 
+// Whether another call site has made a like sum of finite values since this site's last use.
+static bool has_finite_twin(const struct nonfinite_watch *watch, const struct site *site)
+{
+    const struct shape *shape = g_hash_table_lookup(watch->shapes, &site->shape);
+    return shape && shape->finite[shape->finite[0].caller == site->caller].until > site->used_until;
+}
+
+// The job has moved on to doing the same with fresh data, as a benchmark does after a timing loop.
+static bool is_superseded(const struct nonfinite_watch *watch, const struct site *site)
+{
+    return site->summed && !site->interleaved && has_finite_twin(watch, site);
+}
+
 static bool has_lapsed(const struct nonfinite_watch *watch, const struct site *site)
 {
+    if (is_superseded(watch, site))
+        return true;
     // A loop that went bad and stayed so is not made good by whatever runs after it.
     if (watch->sums < site->due || (site->finite_until && site->streak > SKIPPED_STEPS_MAX))
         return false;
@@ -168,13 +197,40 @@ static struct site *find_site(struct nonfinite_watch *watch, const struct data_v
     }
     struct site *site = get_site(watch, key);
     site->summed = view_computes(view);
+    site->caller = caller_key;
     return site;
+}
+
+static void note_shape(struct nonfinite_watch *watch, struct site *site,
+                       const struct data_view *view, bool bad)
+{
+    const struct call *call = view->match->first;
+    uint64_t traits[] = {
+        view->match->lane->index, view->type,  (uint64_t)view->datatype,
+        (uint64_t)view->redop,    call->count, call->send.address == call->recv.address};
+    site->shape = XXH3_64bits(traits, sizeof traits);
+    site->interleaved = bad && site->used_until && has_finite_twin(watch, site);
+    site->used_until = view->match->order + 1;
+    if (bad)
+        return;
+    struct shape *shape = g_hash_table_lookup(watch->shapes, &site->shape);
+    if (!shape) {
+        if (g_hash_table_size(watch->shapes) >= SITES_MAX)
+            g_hash_table_remove_all(watch->shapes);
+        shape = g_new0(struct shape, 1);
+        shape->key = site->shape;
+        g_hash_table_insert(watch->shapes, &shape->key, shape);
+    }
+    if (shape->finite[0].caller != site->caller)
+        shape->finite[1] = shape->finite[0];
+    shape->finite[0].caller = site->caller;
+    shape->finite[0].until = site->used_until;
 }
 
 static void count_recovery(struct nonfinite_watch *watch, const struct site *site)
 {
     watch->recoveries++;
-    watch->overflows += site->origin->overflowed;
+    watch->overflows += site->origin->overflowed && !is_superseded(watch, site);
     watch->longest_recovered = MAX(watch->longest_recovered, site->streak);
 }
 
@@ -250,6 +306,8 @@ void nonfinite_match(struct nonfinite_watch *watch, const struct data_view *view
         note_bad(watch, site, view);
     else
         note_finite(watch, site, view);
+    if (summed)
+        note_shape(watch, site, view, bad);
 }
 
 // Judging them
@@ -346,7 +404,7 @@ static void report_passing(const struct nonfinite_watch *watch, const struct fin
     else if (first)
         verdict_note(watch->verdict,
                      "NaN or infinity was in %s, first in %s, but did not spread and stay. Loss "
-                     "scaling and uninitialised padding look like this.",
+                     "scaling, timing loops and uninitialised padding look like this.",
                      words_plural(watch->bad_sums, "sum").text,
                      words_call_on_comm(&first->call).text);
     if (watch->first_move)
