@@ -1,7 +1,8 @@
 // A stack is unwound once. That also shows its shape: where on the thread's stack the return
 // addresses lie. A later call at the same depth reads just those words, and if they are the ones
 // that an unwind has found there before, it has the same stack, because each return address fixes
-// the size of the frame above it.
+// the size of the frame above it. Where alloca() may undo that, the frame pointer is read too: the
+// words in the space that it took are often an earlier stack's return addresses.
 #include "interpose/stack.h"
 #include "interpose/modules.h"
 #include "interpose/python_backward.h"
@@ -21,9 +22,10 @@ _Static_assert((int)CATALOG_STACKS_MAX <= ID_MASK, "a memo entry holds any id");
 struct shape {
     // Bytes from stack_capture()'s frame to the top of the thread's stack.
     uint32_t depth;
+    uint32_t addresses;
     uint32_t count;
-    // From that frame, in words.
-    uint32_t offset[UNWINDER_FRAMES_MAX];
+    // From that frame, in words: first of the return addresses, then of the frame pointers.
+    uint32_t offset[2 * UNWINDER_FRAMES_MAX];
 };
 
 // What a stack's id depends on, apart from the return addresses.
@@ -101,13 +103,15 @@ __attribute__((no_sanitize("address", "thread"))) static uint64_t
 fingerprint(const struct site *site, const struct shape *shape)
 {
     enum { FIXED = 4 };
-    uint64_t words[FIXED + UNWINDER_FRAMES_MAX];
+    uint64_t words[FIXED + 2 * UNWINDER_FRAMES_MAX];
     words[0] = (uintptr_t)shape;
     words[1] = site->generation;
     words[2] = site->python ? site->python->hash : 0;
     words[3] = site->backward ? site->backward->hash : 0;
-    for (uint32_t i = 0; i < shape->count; i++)
+    for (uint32_t i = 0; i < shape->addresses; i++)
         words[FIXED + i] = site->frame[shape->offset[i]];
+    for (uint32_t i = shape->addresses; i < shape->count; i++)
+        words[FIXED + i] = site->frame[shape->offset[i]] - (uintptr_t)site->frame;
     return XXH3_64bits(words, (FIXED + shape->count) * sizeof(*words));
 }
 
@@ -147,20 +151,26 @@ static bool recall(const struct site *site, uint32_t *id)
     return false;
 }
 
+static bool add_slot(struct shape *shape, const struct site *site, uintptr_t slot)
+{
+    uintptr_t offset = slot - (uintptr_t)site->frame;
+    shape->offset[shape->count++] = (uint32_t)(offset / sizeof(uintptr_t));
+    return offset < site->depth && offset % sizeof(uintptr_t) == 0;
+}
+
 // False unless every return address is in plain sight, which it is not across a signal frame.
 static bool measure(const struct site *site, const struct native_stack *stack, struct shape *shape)
 {
     // The high bits of a saved address may hold a signature.
     const uintptr_t address_mask = ((uintptr_t)1 << 48) - 1;
-    *shape = (struct shape){.depth = site->depth, .count = (uint32_t)stack->count};
-    for (size_t i = 0; i < stack->count; i++) {
-        uintptr_t offset = stack->slot[i] - (uintptr_t)site->frame;
-        if (offset >= site->depth || offset % sizeof(uintptr_t))
+    *shape = (struct shape){.depth = site->depth, .addresses = (uint32_t)stack->count};
+    for (size_t i = 0; i < stack->count; i++)
+        if (!add_slot(shape, site, stack->slot[i]) ||
+            (site->frame[shape->offset[i]] ^ stack->address[i]) & address_mask)
             return false;
-        shape->offset[i] = (uint32_t)(offset / sizeof(uintptr_t));
-        if ((site->frame[shape->offset[i]] ^ stack->address[i]) & address_mask)
+    for (size_t i = 0; i < stack->link_count; i++)
+        if (!add_slot(shape, site, stack->link[i]))
             return false;
-    }
     return true;
 }
 

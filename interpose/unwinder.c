@@ -15,6 +15,13 @@
 #define QUOTED(name) #name
 #define SYMBOL(name) QUOTED(name)
 
+// How far below its frame's top a frame pointer may be. On x86-64 the register has other uses too.
+#ifdef __aarch64__
+enum { FRAME_POINTER = UNW_AARCH64_X29, FRAME_POINTER_REACH = INT32_MAX };
+#else
+enum { FRAME_POINTER = UNW_X86_64_RBP, FRAME_POINTER_REACH = 128 };
+#endif
+
 static struct {
     __typeof__(unw_init_local) *init;
     __typeof__(unw_step) *step;
@@ -83,23 +90,44 @@ static bool pipe_is_safe(void)
     return false;
 }
 
-static uintptr_t return_slot(unw_cursor_t *cursor, uintptr_t stack_pointer)
+// 0 if the register is not in memory.
+static uintptr_t saved_at(unw_cursor_t *cursor, int reg)
 {
-#ifdef __aarch64__
-    (void)stack_pointer;
     unw_save_loc_t location;
-    if (unwind.get_location(cursor, UNW_AARCH64_X30, &location) || location.type != UNW_SLT_MEMORY)
-        return 0;
-    return location.u.addr;
+    bool saved = !unwind.get_location(cursor, reg, &location) && location.type == UNW_SLT_MEMORY;
+    return saved ? location.u.addr : 0;
+}
+
+struct frame {
+    unw_word_t address, bottom, pointer;
+    uintptr_t address_slot, pointer_slot;
+};
+
+static bool read_frame(unw_cursor_t *cursor, struct frame *frame)
+{
+    if (unwind.get_register(cursor, UNW_REG_IP, &frame->address) ||
+        unwind.get_register(cursor, UNW_REG_SP, &frame->bottom))
+        return false;
+    if (unwind.get_register(cursor, FRAME_POINTER, &frame->pointer))
+        frame->pointer = 0;
+    frame->pointer_slot = saved_at(cursor, FRAME_POINTER);
+#ifdef __aarch64__
+    frame->address_slot = saved_at(cursor, UNW_AARCH64_X30);
 #else
-    (void)cursor;
-    return stack_pointer - sizeof(uintptr_t);
+    frame->address_slot = frame->bottom - sizeof(uintptr_t);
 #endif
+    return true;
+}
+
+static bool has_frame_pointer(const struct frame *frame, uintptr_t top)
+{
+    return frame->pointer >= frame->bottom && frame->pointer < top &&
+           top - frame->pointer <= FRAME_POINTER_REACH;
 }
 
 void unwinder_walk(uintptr_t frame, struct native_stack *stack)
 {
-    stack->count = 0;
+    stack->count = stack->link_count = 0;
     if (!usable || !pipe_is_safe())
         return;
     ucontext_t context;
@@ -108,16 +136,16 @@ void unwinder_walk(uintptr_t frame, struct native_stack *stack)
     errno = 0;
     if (getcontext(&context) || unwind.init(&cursor, (unw_context_t *)&context))
         return;
-    while (stack->count < UNWINDER_FRAMES_MAX && unwind.step(&cursor) > 0) {
-        unw_word_t address;
-        unw_word_t stack_pointer;
-        if (unwind.get_register(&cursor, UNW_REG_IP, &address) ||
-            unwind.get_register(&cursor, UNW_REG_SP, &stack_pointer))
-            return;
-        if (!stack->count && stack_pointer <= frame)
+    struct frame inner = {0}, outer;
+    while (stack->count < UNWINDER_FRAMES_MAX && unwind.step(&cursor) > 0 &&
+           read_frame(&cursor, &outer)) {
+        if (!stack->count && outer.bottom <= frame)
             continue;
-        stack->address[stack->count] = address;
-        stack->slot[stack->count++] = return_slot(&cursor, stack_pointer);
+        if (has_frame_pointer(&inner, outer.bottom) && inner.pointer_slot)
+            stack->link[stack->link_count++] = inner.pointer_slot;
+        stack->address[stack->count] = outer.address;
+        stack->slot[stack->count++] = outer.address_slot;
+        inner = outer;
     }
 }
 

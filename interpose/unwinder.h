@@ -1,4 +1,4 @@
-// Walks the native stack with libunwind. Slow: tens of microseconds.
+// Walks the native stack with libunwind. Slow: about 0.1 ms.
 #pragma once
 
 #include <stddef.h>
@@ -11,6 +11,9 @@ struct native_stack {
     uintptr_t address[UNWINDER_FRAMES_MAX];
     // Where each return address is kept, or 0 if that is not known.
     uintptr_t slot[UNWINDER_FRAMES_MAX];
+    // Where the frame pointers are kept of those frames that have one, and so may vary in size.
+    size_t link_count;
+    uintptr_t link[UNWINDER_FRAMES_MAX];
 };
 
 // Where there is no libunwind, says so in the tape; every stack is then empty.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from functools import cache
 from pathlib import Path
@@ -83,6 +84,15 @@ def test_native_frames_follow_paths_and_replaced_modules(record, machine):
     assert not any("libnccltape" in row["path"] for row in sources)
     lists = [tuple(row["list"]) for row in definitions(job, "Stack")]
     assert len(set(lists)) == len(lists)
+
+
+def test_stacks_of_one_depth_are_told_apart(launch):
+    job = launch("call_paths", "paths", ranks=1).finish()
+    recorded = [
+        "".join(at["function"] for at in call["stack"] if at.get("function") in tuple("abcd"))
+        for call in job.dump("--call", "GroupStart", "--stacks")
+    ]
+    assert recorded == re.findall(r"path (\w+)", job.stdout())
 
 
 def test_distinct_stacks_are_capped(record):

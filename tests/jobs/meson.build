@@ -16,6 +16,7 @@ gpu_program = {
 
 # Programs made of scenarios.
 jobs = {
+  'call_paths': files('call_paths.c'),
   'capture': files(
     'capture/api.c',
     'capture/graphs.c',
