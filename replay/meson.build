@@ -41,6 +41,7 @@ replayer = executable(
     'run/perform.c',
     'run/player.c',
     'run/streams.c',
+    'run/turns.c',
     'run/worker.c',
     'source/calls.c',
     'source/comms.c',

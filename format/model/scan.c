@@ -80,7 +80,7 @@ static uint64_t distinct_lineage(struct scan *scan, struct local_comm *local, ui
 {
     if (local->position < 0)
         return lineage;
-    void *key = GSIZE_TO_POINTER(hash_mix(lineage, (uint64_t)local->position));
+    void *key = GSIZE_TO_POINTER(hash_mix(hash_mix(0, lineage), (uint64_t)local->position));
     const struct local_comm *last = g_hash_table_lookup(scan->claims, key);
     g_hash_table_insert(scan->claims, key, local);
     if (!last)

@@ -115,6 +115,11 @@ static bool note_step(struct layout *layout, const struct plan *plan, struct ste
         layout->last_work = layout->steps;
     layout->steps++;
     note_version(layout, step);
+    if (step->comm) {
+        layout->several_ranks |=
+            layout->some_rank >= 0 && layout->some_rank != step->comm->job_rank;
+        layout->some_rank = step->comm->job_rank;
+    }
     if (!step->device)
         return true;
     struct device_layout *device = note_device(layout, step->device);
@@ -174,6 +179,7 @@ int layout_measure(const struct trace *script, size_t tape, enum data_mode data,
         return status;
     }
     struct layout *layout = g_new0(struct layout, 1);
+    layout->some_rank = -1;
     layout->arenas = g_ptr_array_new_with_free_func(g_free);
     layout->devices = g_ptr_array_new_with_free_func(free_device);
     bool fits = true;

@@ -33,6 +33,8 @@ struct layout {
     uint64_t steps, operations;
     uint64_t last_work; // the index of the last step that is an operation or makes a communicator
     uint32_t threads;
+    bool several_ranks;
+    int32_t some_rank;
     unsigned assumptions;
     uint32_t nccl_needed; // the oldest version that has all its calls
     const char *needed_for;

@@ -1,6 +1,6 @@
 // Plays one tape. Each recorded thread gets a thread, an *actor*, and actors take turns in the
 // tape's order: a call starts once every call that had returned before it has returned again.
-// Calls that overlapped in the recording overlap here too.
+// Calls that overlapped in the recording overlap here too. See turns.c for the one exception.
 #pragma once
 
 #include "replay/plan/layout.h"
@@ -55,11 +55,17 @@ struct issued {
     bool counted, checked;
 };
 
+enum { RANK_NONE = -1, RANK_SEVERAL = -2 };
+
 struct actor {
     struct player *player;
     GThread *thread;
     GCond turn;
     struct gpu *current;
+    int32_t rank;         // that it works for: a job-wide number, RANK_NONE or RANK_SEVERAL
+    gint64 in_nccl_since; // or 0
+    GQueue backlog;       // of struct step: its turns that others have gone past
+    bool behind;          // it has a backlog, or is at the last step of one
     // Of its latest call that can block, until the recording's own result is known.
     int result;
     enum record_type called;
@@ -85,7 +91,8 @@ struct player {
     GPtrArray *actors;
     struct step next;
     uint64_t next_index;
-    bool over;
+    bool over, failed;
+    unsigned actors_behind;
     unsigned calls_in_progress;
     GPtrArray *pending;           // live_comms whose work is not done
     GArray *deferred;             // of struct issued, to be checked when that work is
@@ -120,6 +127,12 @@ bool actor_expect(struct actor *actor, CUresult result, const char *what);
 
 // Zeroed memory that is never freed.
 void *player_keep(struct player *player, size_t size);
+
+// turns.c
+void turns_start(struct player *player);
+void turns_end(struct player *player);
+// Takes the actor's turns until the tape ends. The lock is held.
+void turns_take(struct actor *actor);
 
 // perform.c
 void perform(struct actor *actor, const struct step *step);

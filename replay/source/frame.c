@@ -108,6 +108,7 @@ static const char exact_data[] =
 "\n"
 "static void visit(void *argument) {\n"
 "    const struct data *d = argument;\n"
+"    alarm(seconds);\n"
 "    size_t wrong = 0, first = 0, each = d->how == GATHER ? d->count / d->who : d->count;\n"
 "    int width = widths[d->type], fraction = fractions[d->type];\n"
 "    for (size_t i = 0; i < d->count; i++) {\n"
@@ -132,6 +133,7 @@ static const char exact_data[] =
 "static void visit(void *argument) {\n" \
 "    static uint64_t earlier[%u];\n" \
 "    const struct data *d = argument;\n" \
+"    alarm(seconds);\n" \
 "    uint64_t hash = 1, width = widths[d->type], fraction = fractions[d->type];\n" \
 "    for (size_t i = 0; i < d->count; i++) {\n" \
 "        uint64_t n = ((bias(d->type) - 1) << fraction) + mix(mix(i) + d->who) %% (2ull << fraction);\n" \

@@ -22,7 +22,8 @@ struct choosing {
     struct comm_facts *comms;
     struct process_facts *processes;
     struct lane_tail *lanes;
-    GHashTable *open_groups; // by thread: the `returned` of each communicator made in it
+    GHashTable *open_groups;    // by thread: the `returned` of each communicator made in it
+    GHashTable *latest_members; // by thread: whose operation it last made
     bool anchor_on_messages, anchor_seen;
     bool split_unfinished, capture_failed, rejected_call;
 };

@@ -153,7 +153,7 @@ static void add_notes(struct experiment *experiment)
                                         "between calls, which an import cannot show."));
     if (process_fact(run->processes[0], FACT_UNSEEN_GROUPS))
         g_ptr_array_add(notes, g_strdup("The replay assumed the groups that the import inferred."));
-    if (experiment->placement->splits)
+    if (experiment->placement->fold == FOLD_PROCESSES && experiment->selection->shared_threads)
         g_ptr_array_add(notes,
                         g_strdup("Ranks that shared a process now have one each, so a hang "
                                  "caused by one thread waiting for several GPUs cannot show. "

@@ -135,7 +135,6 @@ static struct placement *lay_out(const struct placement_request *request, struct
         .posts = g_array_new(false, false, sizeof(struct post)),
         .ranks = shape.ranks,
         .hosts = crew_host_count(crew),
-        .splits = split && shape.several_ranks,
     };
     g_array_set_clear_func(placement->posts, clear_post);
     g_autoptr(GHashTable) seated = g_hash_table_new(g_str_hash, g_str_equal);

@@ -33,7 +33,6 @@ struct placement {
     size_t first_part, past_part; // this member's
     size_t ranks, gpus, hosts;
     unsigned ranks_per_gpu; // at most
-    bool splits;            // some recorded process is played by several
 };
 
 struct placement_request {

@@ -292,15 +292,23 @@ static void note(struct selection *selection, struct words sentence)
 static void choose_ranks(struct selection *selection, const struct cut *cut)
 {
     const struct run *run = selection->run;
-    g_autoptr(GArray) missing = rank_set_new();
     selection->whole = true;
     for (size_t i = 0; i < run->rank_count; i++) {
         const struct rank *rank = run->ranks[i];
         selection->ranks[i] = rank->process && !(cut->ranks_left_out &&
                                                  rank_set_has(cut->ranks_left_out, rank->number));
         selection->whole &= selection->ranks[i];
-        if (!rank->process)
-            rank_set_add(missing, rank);
+    }
+}
+
+static void note_missing_ranks(struct selection *selection)
+{
+    g_autoptr(GArray) missing = rank_set_new();
+    for (size_t i = 0; i < selection->run->comm_count; i++) {
+        const struct comm *comm = selection->run->comms[i];
+        for (uint32_t j = 0; selection->comms[i].formed && j < comm->size; j++)
+            if (!member_observed(&comm->members[j]))
+                rank_set_add(missing, comm->members[j].rank);
     }
     if (missing->len)
         note(selection, words_format("Nothing is known of %s, so the others play alone.",
@@ -342,6 +350,7 @@ static void conclude(struct choosing *choosing)
             selection->processes[i].first = 0;
     }
     comms_choose(choosing);
+    note_missing_ranks(selection);
 }
 
 static struct selection *selection_new(const struct cut *cut)
@@ -389,6 +398,7 @@ static int walk(struct choosing *choosing)
     choosing->selection = selection_new(choosing->cut);
     choosing->open_groups =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+    choosing->latest_members = g_hash_table_new(NULL, NULL);
     choosing->lanes = g_new0(struct lane_tail, run_lane_count(run));
     choosing->processes = g_new0(struct process_facts, run->process_count);
     choosing->comms = g_new0(struct comm_facts, run->comm_count);
@@ -413,6 +423,7 @@ static int walk(struct choosing *choosing)
     for (size_t i = 0; i < run->comm_count; i++)
         g_free(choosing->comms[i].members);
     g_hash_table_unref(choosing->open_groups);
+    g_hash_table_unref(choosing->latest_members);
     g_free(choosing->lanes);
     g_free(choosing->processes);
     g_free(choosing->comms);

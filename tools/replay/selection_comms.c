@@ -65,6 +65,14 @@ static void note_group(struct choosing *choosing, const struct call *call)
         g_hash_table_remove(choosing->open_groups, thread_key(call));
 }
 
+static void note_thread(struct choosing *choosing, const struct call *call)
+{
+    const struct member *latest = g_hash_table_lookup(choosing->latest_members, thread_key(call));
+    choosing->selection->shared_threads |=
+        latest && latest != call->member && latest->comm == call->member->comm;
+    g_hash_table_insert(choosing->latest_members, thread_key(call), (void *)call->member);
+}
+
 void comms_note_call(struct choosing *choosing, const struct call *call)
 {
     if (call->type >= RECORD_COMM_INIT_RANK && call->type <= RECORD_COMM_GROW)
@@ -76,6 +84,8 @@ void comms_note_call(struct choosing *choosing, const struct call *call)
     if (!facts)
         return;
     size_t index = call->member->comm->index;
+    if (call->process->rank_count > 1 && record_table[call->type].class == CLASS_OPERATION)
+        note_thread(choosing, call);
     if (shared_call_index(call->type) >= 0)
         facts->shared_calls[shared_call_index(call->type)]++;
     choosing->selection->comms[index].frozen |= call->capture || call->launch;
