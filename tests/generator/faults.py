@@ -212,7 +212,10 @@ def not_a_number(target: Target, _: Random) -> Expectation | None:
     target.deviate([replace(operation, nans=1)])
     statements, spreads = target.program.statements, False
     for index, each in enumerate(statements[target.index + 1 :], target.index + 1):
-        if isinstance(each, Operation) and each.site == operation.site:
+        if isinstance(each, Operation) and (each.site, each.members) == (
+            operation.site,
+            operation.members,
+        ):
             statements[index], spreads = replace(each, nans=BUFFER_BYTES), True
     return target.expect("NaN", "nonfinite" if spreads else None, True)
 
