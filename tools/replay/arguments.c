@@ -3,6 +3,7 @@
 #include "tools/message.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 bool is_variable_name(const char *name)
 {
