@@ -5,7 +5,7 @@
 #include <alloca.h>
 #include <stdio.h>
 
-enum { PATHS = 3000, DEPTH_MAX = 5 };
+enum { PATHS = 3000, DEPTH_MAX = 3 };
 
 static char path[DEPTH_MAX + 1];
 static size_t padding;
@@ -39,7 +39,7 @@ SCENARIO(paths)
         for (int level = 0; level < depth; level++)
             path[level] = (char)('a' + job_random(job) % 4);
         path[depth] = '\0';
-        padding = 16 + 16 * (job_random(job) % 4);
+        padding = 16 + 16 * (job_random(job) % 12);
         printf("path %s\n", path);
         descend(depth);
     }
