@@ -1,5 +1,7 @@
 #include "format/model/matcher.h"
 
+enum { SPARE_CAPACITY_MAX = 16 };
+
 struct side_state {
     uint64_t next;        // the place of its next call
     uint64_t left;        // calls still to be read
@@ -63,6 +65,7 @@ static void free_list(struct pending *pending)
 {
     for (struct pending *older; pending; pending = older) {
         older = pending->older;
+        g_free(pending->calls);
         g_free(pending);
     }
 }
@@ -102,7 +105,7 @@ static bool looks_alike(const struct call *a, const struct call *b)
            a->redop == b->redop && a->root == b->root;
 }
 
-static void show(struct matcher *matcher, const struct pending *pending, struct node *calls,
+static void show(struct matcher *matcher, const struct pending *pending, struct node *const *calls,
                  uint32_t count)
 {
     const struct lane_plan *lane = pending->lane->plan;
@@ -117,10 +120,13 @@ static void show(struct matcher *matcher, const struct pending *pending, struct 
         .made = matcher->made,
         .finished = count == lane->size,
     };
-    struct node *first = calls, *node = calls;
+    const struct node *first = calls[0];
     // Calls with unknown arguments differ from none, so the one to compare with must have them.
-    const struct call *known = &calls->call;
-    for (uint32_t i = 0; i < count; i++, node = node->next) {
+    const struct call *known = &first->call;
+    for (uint32_t i = 0; i < count; i++) {
+        const struct node *node = calls[i];
+        if (i + PREFETCH_DISTANCE < count)
+            node_prefetch(calls[i + PREFETCH_DISTANCE]);
         matcher->calls[node->side->slot] = matcher->made[i] = &node->call;
         match->finished &= node->call.state == CALL_FINISHED;
         first = node->side->slot < first->side->slot ? node : first;
@@ -142,10 +148,10 @@ static void hand_out(struct matcher *matcher, struct pending *pending)
     lane->unaligned |= pending->empty && pending->present;
     if (pending->present && !lane->unaligned)
         show(matcher, pending, pending->calls, pending->present);
-    for (struct node *node = pending->calls, *next; node; node = next) {
-        next = node->next;
+    for (uint32_t i = 0; i < pending->present; i++) {
+        struct node *node = pending->calls[i];
         if (lane->unaligned)
-            show(matcher, pending, node, 1);
+            show(matcher, pending, &node, 1);
         matcher->calls[node->side->slot] = NULL;
         node->pending = NULL;
         matcher->finished(matcher->context, node);
@@ -162,6 +168,11 @@ static void retire(struct matcher *matcher, struct pending *pending)
     *(pending->newer ? &pending->newer->older : &matcher->newest) = pending->older;
     if (pending->older)
         pending->older->newer = pending->newer;
+    // Or in time every spare would have room for the largest communicator.
+    if (pending->capacity > SPARE_CAPACITY_MAX) {
+        g_clear_pointer(&pending->calls, g_free);
+        pending->capacity = 0;
+    }
     pending->older = matcher->spare;
     matcher->spare = pending;
 }
@@ -206,6 +217,8 @@ static struct pending *insert(struct matcher *matcher, struct lane_state *lane, 
     struct pending *pending = matcher->spare ?: g_new0(struct pending, 1);
     matcher->spare = pending->older;
     *pending = (struct pending){
+        .calls = pending->calls,
+        .capacity = pending->capacity,
         .lane = lane,
         .place = place,
         .previous = next ? next->previous : lane->last,
@@ -254,10 +267,12 @@ static void take_place(struct matcher *matcher, struct lane_state *lane, struct 
         pending->empty++;
         return;
     }
-    pending->present++;
+    if (pending->present == pending->capacity) {
+        pending->capacity = MAX(2 * pending->capacity, 2);
+        pending->calls = g_renew(struct node *, pending->calls, pending->capacity);
+    }
     node->pending = pending;
-    node->next = pending->calls;
-    pending->calls = node_hold(node);
+    pending->calls[pending->present++] = node_hold(node);
 }
 
 static void end_side(struct lane_state *lane, struct side_state *state)

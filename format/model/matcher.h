@@ -10,8 +10,8 @@ struct pending {
     uint64_t place;
     struct pending *previous, *next; // in the lane
     struct pending *older, *newer;   // in the walk
-    struct node *calls;              // by `next`
-    uint32_t present, ready;
+    struct node **calls;             // `present` of them
+    uint32_t capacity, present, ready;
     uint32_t missing; // sides that have yet to get this far
     uint32_t empty;   // calls of count 0 that were made in this place
     uint64_t visit;   // marks of the search for a circle

@@ -1,30 +1,39 @@
 #include "format/model/node.h"
 
 #include <sanitizer/asan_interface.h>
+#include <sys/mman.h>
 
-enum { SLAB_NODES = 128, SLAB_EDGES = 1024 };
+// A slab is one huge page, which spares the TLB.
+enum { SLAB_BYTES = 2 << 20, SLAB_NODES = SLAB_BYTES / sizeof(struct node), SLAB_EDGES = 1024 };
 
-static void *add_slab(GPtrArray **slabs, size_t bytes)
+static void keep_slab(GPtrArray **slabs, void *slab)
 {
+    if (!slab)
+        g_error("out of memory");
     if (!*slabs)
-        *slabs = g_ptr_array_new_with_free_func(g_free);
-    void *slab = g_malloc(bytes);
+        *slabs = g_ptr_array_new_with_free_func(free);
     g_ptr_array_add(*slabs, slab);
-    return slab;
+}
+
+static void add_nodes(struct node_pool *pool)
+{
+    struct node *slab = aligned_alloc(SLAB_BYTES, SLAB_BYTES);
+    keep_slab(&pool->node_slabs, slab);
+    madvise(slab, SLAB_BYTES, MADV_HUGEPAGE);
+    pool->free_nodes = g_renew(struct node *, pool->free_nodes, pool->live + SLAB_NODES);
+    for (size_t i = SLAB_NODES; i-- > 0;) {
+        slab[i].references = 0;
+        pool->free_nodes[pool->free_count++] = &slab[i];
+    }
 }
 
 struct node *node_new(struct node_pool *pool)
 {
-    if (!pool->free_nodes) {
-        struct node *slab = add_slab(&pool->node_slabs, SLAB_NODES * sizeof *slab);
-        for (int i = SLAB_NODES; i-- > 0;) {
-            slab[i].references = 0;
-            slab[i].next = pool->free_nodes;
-            pool->free_nodes = &slab[i];
-        }
-    }
-    struct node *node = pool->free_nodes;
-    pool->free_nodes = node->next;
+    if (!pool->free_count)
+        add_nodes(pool);
+    struct node *node = pool->free_nodes[--pool->free_count];
+    if (pool->free_count >= PREFETCH_DISTANCE)
+        node_prefetch(pool->free_nodes[pool->free_count - PREFETCH_DISTANCE]);
     pool->live++;
     ASAN_UNPOISON_MEMORY_REGION(&node->call, sizeof node->call);
     memset(node, 0, offsetof(struct node, call));
@@ -59,15 +68,18 @@ void node_destroy(struct node *node)
     node_release(node->blocker);
     node_release(node->via);
     ASAN_POISON_MEMORY_REGION(&node->call, sizeof node->call);
-    node->next = node->pool->free_nodes;
-    node->pool->free_nodes = node;
+    node->pool->free_nodes[node->pool->free_count++] = node;
     node->pool->live--;
 }
 
-struct edge *edge_new(struct node_pool *pool)
+struct edge *edge_new(struct node *node)
 {
+    struct node_pool *pool = node->pool;
+    if (!node->in)
+        return &node->first_edge;
     if (!pool->free_edges) {
-        struct edge *slab = add_slab(&pool->edge_slabs, SLAB_EDGES * sizeof *slab);
+        struct edge *slab = malloc(SLAB_EDGES * sizeof *slab);
+        keep_slab(&pool->edge_slabs, slab);
         for (int i = 0; i < SLAB_EDGES; i++)
             slab[i].next_in = i + 1 < SLAB_EDGES ? &slab[i + 1] : NULL;
         pool->free_edges = slab;
@@ -77,9 +89,10 @@ struct edge *edge_new(struct node_pool *pool)
     return edge;
 }
 
-void edges_free(struct node_pool *pool, struct edge *first_in)
+void edges_free(struct node *node)
 {
-    for (struct edge *edge = first_in, *next; edge; edge = next) {
+    struct node_pool *pool = node->pool;
+    for (struct edge *edge = g_steal_pointer(&node->in), *next; edge && edge != &node->first_edge; edge = next) {
         next = edge->next_in;
         edge->next_in = pool->free_edges;
         pool->free_edges = edge;
@@ -90,12 +103,13 @@ void node_pool_clear(struct node_pool *pool)
 {
     for (guint i = 0; pool->node_slabs && i < pool->node_slabs->len; i++) {
         struct node *slab = pool->node_slabs->pdata[i];
-        for (int j = 0; j < SLAB_NODES; j++)
+        for (size_t j = 0; j < SLAB_NODES; j++)
             if (slab[j].references)
                 free_belongings(&slab[j]);
     }
     g_clear_pointer(&pool->node_slabs, g_ptr_array_unref);
     g_clear_pointer(&pool->edge_slabs, g_ptr_array_unref);
+    g_free(pool->free_nodes);
     *pool = (struct node_pool){0};
 }
 

@@ -3,6 +3,8 @@
 
 #include "format/model/survey.h"
 
+enum { CACHE_LINE = 64, PREFETCH_DISTANCE = 4 };
+
 struct node;
 
 struct edge {
@@ -46,24 +48,26 @@ struct node {
     uint32_t patience;    // the heartbeat after which marks are no longer awaited; 0 for never
     uint64_t queued_at;   // the position at which it went onto its stream
     uint64_t finished_at; // the position of its FINISHED, or UNKNOWN_NUMBER
-    struct node *next;    // in the cursor's window, in a match, or in the pool
+    struct node *next;    // in the cursor's window
     struct node *sibling; // in its group
     struct node *chain;   // in the cursor's table of operations, then in the list of ready nodes
     const struct side *side;
     struct pending *pending;
     struct edge *out, *in;
+    struct edge first_edge; // most nodes have no other
     // The operation that this one was really left waiting behind, and the event wait on the way.
     struct node *blocker, *via;
     uint64_t tick;
     struct clock *clock;
 
     struct call call;
-};
+} __attribute__((aligned(CACHE_LINE)));
 
 // Owns all nodes and edges, so that closing a walk need not untangle them. All zeros is empty.
 struct node_pool {
     GPtrArray *node_slabs, *edge_slabs;
-    struct node *free_nodes;
+    struct node **free_nodes; // a stack, with room for all
+    size_t free_count;
     struct edge *free_edges;
     size_t live;
 };
@@ -73,10 +77,19 @@ struct node *node_new(struct node_pool *pool);
 void node_destroy(struct node *node);
 struct call_extras *node_extras(struct node *node);
 
-struct edge *edge_new(struct node_pool *pool);
-void edges_free(struct node_pool *pool, struct edge *first_in);
+// An edge into `node`, for the caller to fill and put at the head of node->in.
+struct edge *edge_new(struct node *node);
+void edges_free(struct node *node);
 
 void node_pool_clear(struct node_pool *pool);
+
+// The nodes of many ranks do not fit in the cache, and waiting for each line in turn would take
+// most of a walk's time.
+static inline void node_prefetch(const struct node *node)
+{
+    for (size_t offset = 0; offset < sizeof *node; offset += CACHE_LINE)
+        __builtin_prefetch((const char *)node + offset, 1);
+}
 
 static inline struct node *node_of(const struct call *call)
 {

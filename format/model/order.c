@@ -70,7 +70,7 @@ static inline void wait_for(struct order *order, struct node *node, struct node 
         inherit_blocker(node, before);
     if (before->done || (node->in && node->in->from == before))
         return;
-    struct edge *edge = edge_new(order->context->pool);
+    struct edge *edge = edge_new(node);
     *edge = (struct edge){.from = before, .to = node, .next_out = before->out, .next_in = node->in};
     before->out = node->in = edge;
     node->waits++;

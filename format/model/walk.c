@@ -72,7 +72,7 @@ static void finish(void *context, struct node *node)
         if (--edge->to->waits == 0 && edge->to->linked)
             make_ready(walk, edge->to);
     }
-    edges_free(&walk->reading.pool, g_steal_pointer(&node->in));
+    edges_free(node);
     if (--tape_of(walk, node->call.process)->undone < HUNGRY)
         feed(walk, node->call.process);
     node_release(node);
@@ -94,6 +94,7 @@ static int read_batch(struct walk *walk, struct tape *tape)
 {
     int status = 1;
     struct node *node;
+    window_prefetch(&tape->cursor.window, BATCH);
     for (int i = 0; i < BATCH && (status = cursor_next(&tape->cursor, &node)) > 0; i++) {
         if (node->side)
             matcher_add(walk->matcher, node);
@@ -184,9 +185,9 @@ static void get_unstuck(struct walk *walk, struct pending *pending)
         }
         pending->visit = walk->visit;
         pending->step = walk->steps->len;
-        struct node *late = pending->calls;
-        while (late->ready)
-            late = late->next;
+        struct node *late = pending->calls[0];
+        for (uint32_t i = 1; late->ready; i++)
+            late = pending->calls[i];
         struct circle_step step = {waiter, late->call.rank, &late->call, NULL};
         struct node *holdup = find_holdup(late, &step.via);
         if (!holdup->linked) {

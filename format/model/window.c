@@ -32,6 +32,13 @@ struct node *window_find(const struct window *window, uint64_t operation)
     return NULL;
 }
 
+void window_prefetch(const struct window *window, size_t count)
+{
+    for (size_t i = 1; window->operations && i <= count; i++)
+        if (*bucket(window, window->last_taken + i))
+            node_prefetch(*bucket(window, window->last_taken + i));
+}
+
 static void index_operation(struct window *window, struct node *node)
 {
     struct node **link = bucket(window, node->call.operation);
@@ -44,7 +51,7 @@ static void index_operation(struct window *window, struct node *node)
 
 static void forget_operation(struct window *window, struct node *node)
 {
-    struct node **link = bucket(window, node->call.operation);
+    struct node **link = bucket(window, window->last_taken = node->call.operation);
     while (*link && *link != node)
         link = &(*link)->chain;
     if (*link)

@@ -20,6 +20,7 @@ struct window {
 
     struct node **operations; // a hash table by `chain`
     size_t operation_mask;
+    uint64_t last_taken; // an operation
     struct id_map threads;
 
     uint64_t position, now;
@@ -40,6 +41,9 @@ void window_add(struct window *window, struct node *node, struct thread_state *t
 void window_notice(struct window *window, const struct record *record);
 
 struct node *window_find(const struct window *window, uint64_t operation);
+
+// Starts to load the next `count` operations.
+void window_prefetch(const struct window *window, size_t count);
 
 // Whether more of the tape could still change the first call.
 static inline bool window_head_is_open(const struct window *window)
