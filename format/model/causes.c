@@ -292,15 +292,23 @@ static void add_absentee(struct cause *cause, const struct site *site, const str
     cause->kind = CAUSE_ABSENCE;
 }
 
-// Takes the site where it is missed first, and best one where somebody waited long.
+// Where a rank is missed first, and best where somebody waited long. An import has no order across
+// communicators, so there it is where most ranks are missed.
+static bool shows_absence_better(const struct site *site, const struct site *than)
+{
+    if (site->hung != than->hung)
+        return site->hung;
+    if (site->shown->process->origin == PROCESS_IMPORTED && site->absent != than->absent)
+        return site->absent > than->absent;
+    return site->order < than->order;
+}
+
 static void add_absent_rank(struct cause *cause, const struct vertex *vertex, bool sure)
 {
     const struct link *best = NULL;
     for (guint i = 0; i < vertex->waiters->len; i++) {
         const struct link *link = vertex->waiters->pdata[i];
-        const struct site *site = link->from->site;
-        if (!best || site->hung > best->from->site->hung ||
-            (site->hung == best->from->site->hung && site->order < best->from->site->order))
+        if (!best || shows_absence_better(link->from->site, best->from->site))
             best = link;
     }
     if (!best)

@@ -92,6 +92,7 @@ static void seat(struct member *member, struct local_comm *local)
 {
     *member = (struct member){
         .comm = &local->comm->comm,
+        .id = local->id,
         .position = local->position,
         .definition = local->definition,
         .created_at = local->created_at,

@@ -24,11 +24,14 @@ void cursor_context_init(struct cursor_context *context, const struct trace *tra
         .choices = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .texts = g_string_chunk_new(1024),
     };
+    node_pool_init(&context->pool);
+    g_mutex_init(&context->lock);
 }
 
 void cursor_context_clear(struct cursor_context *context)
 {
     node_pool_clear(&context->pool);
+    g_mutex_clear(&context->lock);
     g_hash_table_unref(context->choices);
     g_string_chunk_free(context->texts);
 }
@@ -56,7 +59,7 @@ void cursor_clear(struct cursor *cursor)
 
 static int refuse(struct cursor *cursor, int status, const char *why)
 {
-    cursor->context->why = why ?: g_strerror(-status);
+    cursor->why = why ?: g_strerror(-status);
     return status;
 }
 
@@ -69,6 +72,7 @@ static void note_choice(struct cursor *cursor, const struct record *record)
 {
     struct cursor_context *context = cursor->context;
     struct node *node = window_find(&cursor->window, record_get(record, FIELD_OPERATION, 0));
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&context->lock);
     if (!node || g_hash_table_size(context->choices) == CHOICES_MAX)
         return;
     struct choice choice = {
@@ -86,12 +90,11 @@ static void note_choice(struct cursor *cursor, const struct record *record)
 
 static int add_call(struct cursor *cursor, const struct record *record)
 {
-    struct node_pool *pool = &cursor->context->pool;
-    if (pool->live >= MODEL_WINDOW_MAX)
+    if (cursor->context->pool.full)
         return refuse(cursor, -E2BIG, "more than 4,194,304 calls wait for others at once");
     struct thread_state *thread =
         window_thread(&cursor->window, (uint32_t)record_get(record, FIELD_THREAD, 0));
-    struct node *node = node_new(pool);
+    struct node *node = node_new(cursor->cache);
     if (!thread || !scope_describe(&cursor->scope, record, node, &thread->rank))
         return refuse(cursor, -E2BIG, too_many_ids);
     window_add(&cursor->window, node, thread);
@@ -125,14 +128,6 @@ static int take_record(struct cursor *cursor, const struct record *record)
     }
 }
 
-static void count_bytes(struct cursor *cursor)
-{
-    uint64_t bytes = tape_reader_status(cursor->reader)->bytes_read;
-    if (!cursor->is_scout)
-        cursor->context->bytes_read += bytes - cursor->bytes_read;
-    cursor->bytes_read = bytes;
-}
-
 static int read_record(struct cursor *cursor)
 {
     const struct visitor *visitor = cursor->context->visitor;
@@ -147,7 +142,7 @@ static int read_record(struct cursor *cursor)
     if (status < 0)
         return refuse(cursor, status, NULL);
     if (status == 0 || cursor->window.position % 256 == 0)
-        count_bytes(cursor);
+        cursor->bytes_read = tape_reader_status(cursor->reader)->bytes_read;
     if (status == 0) {
         g_clear_pointer(&cursor->reader, tape_reader_close);
         cursor->ended = true;
@@ -186,6 +181,7 @@ static int send_scout(struct cursor *cursor)
     struct cursor *scout = cursor->scout = g_new(struct cursor, 1);
     cursor_init(scout, cursor->context, &cursor->scope.tape->process);
     scout->is_scout = true;
+    scout->cache = cursor->cache;
     struct window *window = &scout->window;
     window->parked = g_ptr_array_new();
     int status;
@@ -197,6 +193,7 @@ static int send_scout(struct cursor *cursor)
     }
     for (guint i = 0; i < window->parked->len; i++)
         window_settle(window, window->parked->pdata[i]);
+    cursor->why = scout->why;
     return status;
 }
 
@@ -220,12 +217,15 @@ static void adopt_outcome(struct cursor *cursor, struct node *node)
     node->finished_at = twin->finished_at;
 }
 
-int cursor_next(struct cursor *cursor, struct node **node)
+int cursor_next(struct cursor *cursor, struct node_cache *cache, struct node **node)
 {
+    cursor->cache = cache;
     int status = fill(cursor);
     if (status < 0 || !cursor->window.head)
         return status;
     bool overflows = head_overflows(cursor);
+    if (overflows && cache != &cursor->context->pool.own)
+        return -EAGAIN;
     if (overflows && !cursor->scout && ahead_limit(cursor) == AHEAD_MAX &&
         !cursor->window.head->doubtful && (status = send_scout(cursor)) < 0)
         return status;

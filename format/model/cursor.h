@@ -10,10 +10,9 @@ struct cursor_context {
     const struct trace *trace;
     const struct visitor *visitor;
     struct node_pool pool;
+    GMutex lock;         // over the next two
     GHashTable *choices; // a hash to struct choice
     GStringChunk *texts;
-    uint64_t bytes_read;
-    const char *why;
 };
 
 struct cursor {
@@ -21,7 +20,9 @@ struct cursor {
     struct tape_reader *reader;
     struct scope scope;
     struct window window;
+    struct node_cache *cache; // of the thread that is reading
     uint64_t bytes_read;
+    const char *why;
     bool ended;
     // Reads the whole tape for the outcomes of calls that stay open for very long.
     struct cursor *scout;
@@ -37,5 +38,6 @@ void cursor_init(struct cursor *cursor, struct cursor_context *context,
                  const struct process *process);
 void cursor_clear(struct cursor *cursor);
 
-// Returns 1 with a call and its reference, 0 at the end, or -errno with context->why set.
-int cursor_next(struct cursor *cursor, struct node **node);
+// Returns 1 with a call and its reference, 0 at the end, or -errno with `why` set. With any cache
+// but the pool's own, -EAGAIN means that the walk's own thread must ask.
+int cursor_next(struct cursor *cursor, struct node_cache *cache, struct node **node);

@@ -121,8 +121,7 @@ const struct member *lane_member(const struct lane *lane, uint32_t slot)
 
 struct local_comm *member_local(const struct member *member)
 {
-    return id_map_get(&facts_of(member->rank->process)->comm_ids,
-                      record_get(member->definition, FIELD_ID, 0));
+    return id_map_get(&facts_of(member->rank->process)->comm_ids, member->id);
 }
 
 const struct side *lane_side(const struct lane *lane, uint32_t slot)

@@ -4,6 +4,7 @@ model_library = static_library(
   'causes.c',
   'comms.c',
   'cursor.c',
+  'feeder.c',
   'id_map.c',
   'lanes.c',
   'matcher.c',

@@ -5,6 +5,7 @@
 
 // A slab is one huge page, which spares the TLB.
 enum { SLAB_BYTES = 2 << 20, SLAB_NODES = SLAB_BYTES / sizeof(struct node), SLAB_EDGES = 1024 };
+enum { TRANSFER = NODE_CACHE_MAX / 2 };
 
 static void keep_slab(GPtrArray **slabs, void *slab)
 {
@@ -15,29 +16,59 @@ static void keep_slab(GPtrArray **slabs, void *slab)
     g_ptr_array_add(*slabs, slab);
 }
 
-static void add_nodes(struct node_pool *pool)
+void node_pool_init(struct node_pool *pool)
+{
+    *pool = (struct node_pool){.own.pool = pool};
+    g_mutex_init(&pool->lock);
+}
+
+static void add_slab(struct node_pool *pool)
 {
     struct node *slab = aligned_alloc(SLAB_BYTES, SLAB_BYTES);
     keep_slab(&pool->node_slabs, slab);
     madvise(slab, SLAB_BYTES, MADV_HUGEPAGE);
-    pool->free_nodes = g_renew(struct node *, pool->free_nodes, pool->live + SLAB_NODES);
+    size_t total = pool->node_slabs->len * (size_t)SLAB_NODES;
+    pool->full = total >= MODEL_WINDOW_MAX;
+    pool->depot = g_renew(struct node *, pool->depot, total);
     for (size_t i = SLAB_NODES; i-- > 0;) {
         slab[i].references = 0;
-        pool->free_nodes[pool->free_count++] = &slab[i];
+        pool->depot[pool->depot_count++] = &slab[i];
     }
 }
 
-struct node *node_new(struct node_pool *pool)
+static void restock(struct node_cache *cache)
 {
-    if (!pool->free_count)
-        add_nodes(pool);
-    struct node *node = pool->free_nodes[--pool->free_count];
-    if (pool->free_count >= PREFETCH_DISTANCE)
-        node_prefetch(pool->free_nodes[pool->free_count - PREFETCH_DISTANCE]);
-    pool->live++;
+    struct node_pool *pool = cache->pool;
+    g_mutex_lock(&pool->lock);
+    if (pool->depot_count < TRANSFER)
+        add_slab(pool);
+    pool->depot_count -= TRANSFER;
+    memcpy(cache->nodes, pool->depot + pool->depot_count, TRANSFER * sizeof *cache->nodes);
+    cache->count = TRANSFER;
+    g_mutex_unlock(&pool->lock);
+}
+
+static void spill(struct node_cache *cache)
+{
+    struct node_pool *pool = cache->pool;
+    g_mutex_lock(&pool->lock);
+    cache->count -= TRANSFER;
+    memcpy(pool->depot + pool->depot_count, cache->nodes + cache->count,
+           TRANSFER * sizeof *cache->nodes);
+    pool->depot_count += TRANSFER;
+    g_mutex_unlock(&pool->lock);
+}
+
+struct node *node_new(struct node_cache *cache)
+{
+    if (!cache->count)
+        restock(cache);
+    struct node *node = cache->nodes[--cache->count];
+    if (cache->count >= PREFETCH_DISTANCE)
+        node_prefetch(cache->nodes[cache->count - PREFETCH_DISTANCE]);
     ASAN_UNPOISON_MEMORY_REGION(&node->call, sizeof node->call);
     memset(node, 0, offsetof(struct node, call));
-    node->pool = pool;
+    node->pool = cache->pool;
     node->references = 1;
     node->call.extras = NULL;
     return node;
@@ -68,8 +99,10 @@ void node_destroy(struct node *node)
     node_release(node->blocker);
     node_release(node->via);
     ASAN_POISON_MEMORY_REGION(&node->call, sizeof node->call);
-    node->pool->free_nodes[node->pool->free_count++] = node;
-    node->pool->live--;
+    struct node_cache *cache = &node->pool->own;
+    if (cache->count == NODE_CACHE_MAX)
+        spill(cache);
+    cache->nodes[cache->count++] = node;
 }
 
 struct edge *edge_new(struct node *node)
@@ -92,7 +125,8 @@ struct edge *edge_new(struct node *node)
 void edges_free(struct node *node)
 {
     struct node_pool *pool = node->pool;
-    for (struct edge *edge = g_steal_pointer(&node->in), *next; edge && edge != &node->first_edge; edge = next) {
+    for (struct edge *edge = g_steal_pointer(&node->in), *next; edge && edge != &node->first_edge;
+         edge = next) {
         next = edge->next_in;
         edge->next_in = pool->free_edges;
         pool->free_edges = edge;
@@ -109,8 +143,8 @@ void node_pool_clear(struct node_pool *pool)
     }
     g_clear_pointer(&pool->node_slabs, g_ptr_array_unref);
     g_clear_pointer(&pool->edge_slabs, g_ptr_array_unref);
-    g_free(pool->free_nodes);
-    *pool = (struct node_pool){0};
+    g_free(pool->depot);
+    g_mutex_clear(&pool->lock);
 }
 
 const struct call *call_hold(const struct call *call)

@@ -3,7 +3,7 @@
 
 #include "format/model/survey.h"
 
-enum { CACHE_LINE = 64, PREFETCH_DISTANCE = 4 };
+enum { CACHE_LINE = 64, PREFETCH_DISTANCE = 4, NODE_CACHE_MAX = 512 };
 
 struct node;
 
@@ -63,17 +63,30 @@ struct node {
     struct call call;
 } __attribute__((aligned(CACHE_LINE)));
 
-// Owns all nodes and edges, so that closing a walk need not untangle them. All zeros is empty.
-struct node_pool {
-    GPtrArray *node_slabs, *edge_slabs;
-    struct node **free_nodes; // a stack, with room for all
-    size_t free_count;
-    struct edge *free_edges;
-    size_t live;
+// One thread's stock of free nodes.
+struct node_cache {
+    struct node_pool *pool;
+    size_t count;
+    struct node *nodes[NODE_CACHE_MAX];
 };
 
+// Owns all nodes and edges, so that closing a walk need not untangle them. Any thread may make
+// nodes. Only the walk's own may destroy them, or touch edges.
+struct node_pool {
+    struct node_cache own;
+    GPtrArray *edge_slabs;
+    struct edge *free_edges;
+    GMutex lock; // over the next three
+    GPtrArray *node_slabs;
+    struct node **depot;
+    size_t depot_count;
+    _Atomic bool full; // it has MODEL_WINDOW_MAX nodes
+};
+
+void node_pool_init(struct node_pool *pool);
+
 // Has one reference. The call is left for the caller to fill.
-struct node *node_new(struct node_pool *pool);
+struct node *node_new(struct node_cache *cache);
 void node_destroy(struct node *node);
 struct call_extras *node_extras(struct node *node);
 

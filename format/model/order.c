@@ -5,7 +5,13 @@
 struct order_thread {
     struct node *gate;    // its last host sync
     GPtrArray *group;     // of struct node: the operations of its open group
+    uint64_t severed;     // a group that a gap has cut in two
     uint64_t launch_left; // calls still to come from the graph it is launching
+};
+
+struct comm_tail {
+    struct node *node;
+    const struct stream *stream; // one whose later work waits for the node anyway, or NULL
 };
 
 static void thread_free(void *pointer)
@@ -137,12 +143,12 @@ static inline void set_tail(struct order *order, struct stream_state *stream, st
 }
 
 // NCCL runs the operations of one communicator one after another, whatever their streams.
-static struct node **comm_tail(struct order *order, const struct call *call)
+static struct comm_tail *comm_tail(struct order *order, const struct call *call)
 {
     if (!call->member || call->member->comm->size == 1)
         return NULL;
-    uint64_t id = record_get(call->member->definition, FIELD_ID, 0);
-    return id_map_ensure(&order->comms, id, sizeof(struct node *));
+    return id_map_get(&order->comms, call->member->id)
+               ?: id_map_ensure(&order->comms, call->member->id, sizeof(struct comm_tail));
 }
 
 static inline void wait_for_turn(struct order *order, struct order_thread *thread,
@@ -160,12 +166,14 @@ static void stamp(struct order *order, struct node *node)
 
 static void link_work(struct order *order, struct order_thread *thread, struct node *node)
 {
-    struct node **tail = comm_tail(order, &node->call);
+    struct comm_tail *tail = comm_tail(order, &node->call);
     stamp(order, node);
     wait_for_turn(order, thread, node, node);
     if (tail) {
-        wait_for(order, node, *tail);
-        node_replace(tail, node);
+        if (!tail->stream || tail->stream != node->call.stream)
+            wait_for(order, node, tail->node);
+        node_replace(&tail->node, node);
+        tail->stream = node->call.stream;
     }
     if (node->call.type == RECORD_STREAM_WAIT)
         wait_for(order, node, id_map_get(&order->events, node->call.event));
@@ -181,7 +189,7 @@ static void link_work(struct order *order, struct order_thread *thread, struct n
 
 static struct node *join_new(struct order *order, const struct node *like)
 {
-    struct node *join = node_new(order->context->pool);
+    struct node *join = node_new(&order->context->pool->own);
     struct call *call = &join->call;
     call->type = 0;
     call->state = CALL_FINISHED;
@@ -195,13 +203,14 @@ static struct node *link_batch(struct order *order, struct order_thread *thread,
                                struct node **batch, guint count)
 {
     struct node *start = join_new(order, batch[0]), *end = join_new(order, batch[0]);
-    struct node **tail = comm_tail(order, &batch[0]->call);
+    struct comm_tail *tail = comm_tail(order, &batch[0]->call);
     for (guint i = 0; i < count; i++)
         if (i == 0 || batch[i]->call.stream != batch[i - 1]->call.stream)
             wait_for_turn(order, thread, start, batch[i]);
     if (tail) {
-        wait_for(order, start, *tail);
-        node_replace(tail, end);
+        wait_for(order, start, tail->node);
+        node_replace(&tail->node, end);
+        tail->stream = batch[0]->call.stream;
     }
     for (guint i = 0; i < count; i++) {
         stamp(order, batch[i]);
@@ -297,12 +306,37 @@ void order_flush(struct order *order)
         link_group(order, order->grouping->pdata[i]);
 }
 
+static void release_node(void *node)
+{
+    node_release(node);
+}
+
+// What was lost may have ordered anything, or recorded any event again.
+static void cross_gap(struct order *order, const struct node *gap)
+{
+    if (gap->call.extras && gap->call.extras->record && !gap_hides_calls(gap->call.extras->record))
+        return;
+    for (guint i = 0; order->grouping && i < order->grouping->len; i++) {
+        struct order_thread *thread = order->grouping->pdata[i];
+        if (thread->group->len)
+            thread->severed = ((struct node *)thread->group->pdata[0])->call.group;
+    }
+    order_flush(order);
+    id_map_clear(&order->events, release_node);
+    if (order->races)
+        races_forget(order->races);
+}
+
 static void add_operation(struct order *order, struct order_thread *thread, struct node *node)
 {
     const struct call *call = &node->call;
     const struct node *first = thread->group && thread->group->len ? thread->group->pdata[0] : NULL;
     if (first && first->call.group != call->group)
         link_group(order, thread);
+    if (call->group && call->group == thread->severed) {
+        finish_linking(order, node);
+        return;
+    }
     // NCCL queues a collective of one rank at once, even in a group.
     if (!call->group || (is_collective(call->type) && !comm_tail(order, call))) {
         link_work(order, thread, node);
@@ -333,13 +367,13 @@ static void wait_for_device(struct order *order, struct node *node)
 static void link_sync(struct order *order, struct order_thread *thread, struct node *node)
 {
     const struct call *call = &node->call;
-    struct node **tail = comm_tail(order, call);
+    struct comm_tail *tail = comm_tail(order, call);
     if (call->type == RECORD_COPY_SYNC)
         stamp(order, node);
     wait_for(order, node, thread->gate);
     wait_for_stream(order, node, node_stream(node), call->type == RECORD_COPY_SYNC);
     if (tail)
-        wait_for(order, node, *tail);
+        wait_for(order, node, tail->node);
     if (call->event)
         wait_for(order, node, id_map_get(&order->events, call->event));
     if (call->type == RECORD_DEVICE_SYNC || call->type == RECORD_FREE ||
@@ -368,9 +402,7 @@ static void add_call(struct order *order, struct order_thread *thread, struct no
         thread->launch_left = call->count;
         return;
     case RECORD_GAP:
-        if (!node->side && order->races)
-            races_forget(order->races);
-        return order_flush(order);
+        return cross_gap(order, node);
     case RECORD_EVENT_RECORD:
     case RECORD_STREAM_WAIT:
     case RECORD_COPY:

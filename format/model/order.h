@@ -16,7 +16,8 @@ struct order {
     struct order_context *context;
     const struct tape_facts *tape;
     struct id_map threads;        // of struct order_thread
-    struct id_map events, comms;  // the last node of each
+    struct id_map events;         // the last node of each
+    struct id_map comms;          // of struct comm_tail
     struct id_map legacy_streams; // by device + 1
     GPtrArray *unsynced;          // streams with work since the last device sync
     GPtrArray *unjoined;          // blocking streams with work since the last on the legacy stream

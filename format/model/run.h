@@ -56,6 +56,7 @@ struct rank {
 // One rank's place in one communicator.
 struct member {
     const struct comm *comm;
+    uint64_t id;                     // in its tape
     int32_t position;                // its rank in the communicator, or RANK_UNKNOWN
     const struct rank *rank;         // NULL if there is no telling who it is
     const struct record *definition; // its last COMM record; NULL if it was not observed

@@ -31,6 +31,9 @@ static struct stream_state *find_stream(struct scope *scope, uint64_t id)
 
 static void define_stream(struct scope *scope, uint64_t id, const struct record *record)
 {
+    // Calls that have been handed on may be reading it in another thread.
+    if (id_map_get(&scope->streams, id))
+        return;
     struct stream *stream = &find_stream(scope, id)->stream;
     uint64_t kind = record_get(record, FIELD_STREAM_KIND, STREAM_NON_BLOCKING);
     stream->kind = kind <= STREAM_GRAPH_BRANCH ? (enum stream_kind)kind : STREAM_NON_BLOCKING;

@@ -2,16 +2,15 @@
 // all its partners are ready too. A tape is read only while few of its calls are not done.
 #include "format/model/walk.h"
 
-#include "format/model/cursor.h"
+#include "format/model/feeder.h"
 #include "format/model/matcher.h"
 #include "format/model/order.h"
 
 #include <errno.h>
 
-enum { BATCH = 16, HUNGRY = BATCH / 2, TAPES_A_STEP = 1024 };
+enum { HUNGRY = BATCH / 2, TAPES_A_STEP = 1024 };
 
 struct tape {
-    struct cursor cursor;
     struct order order;
     size_t undone;
     bool queued, ended;
@@ -21,7 +20,9 @@ struct walk {
     struct order_context links; // first, so that its callback finds the walk
     struct visitor visitor;
     struct cursor_context reading;
+    struct feeder *feeder;
     struct matcher *matcher;
+    const char *why;
     size_t tape_count;
     struct tape *tapes;
     GQueue hungry;
@@ -92,21 +93,26 @@ static void run_ready(struct walk *walk)
 
 static int read_batch(struct walk *walk, struct tape *tape)
 {
-    int status = 1;
-    struct node *node;
-    window_prefetch(&tape->cursor.window, BATCH);
-    for (int i = 0; i < BATCH && (status = cursor_next(&tape->cursor, &node)) > 0; i++) {
+    struct batch batch;
+    feeder_take(walk->feeder, &tape->order.tape->process, &batch);
+    walk->why = batch.why;
+    for (size_t i = 0; i < MIN(batch.count, PREFETCH_DISTANCE); i++)
+        node_prefetch(batch.nodes[i]);
+    for (size_t i = 0; i < batch.count; i++) {
+        struct node *node = batch.nodes[i];
+        if (i + PREFETCH_DISTANCE < batch.count)
+            node_prefetch(batch.nodes[i + PREFETCH_DISTANCE]);
         if (node->side)
             matcher_add(walk->matcher, node);
         if (!order_add(&tape->order, node)) {
-            walk->reading.why = "a tape uses more than 1,048,576 events";
+            walk->why = "a tape uses more than 1,048,576 events";
             return -E2BIG;
         }
         if (walk->visitor.call)
             walk->visitor.call(walk->visitor.context, &node->call);
         node_release(node);
     }
-    if (status == 0) {
+    if (batch.status == 0) {
         tape->ended = true;
         order_flush(&tape->order);
     }
@@ -114,7 +120,7 @@ static int read_batch(struct walk *walk, struct tape *tape)
     tape->queued = false;
     if (tape->undone < HUNGRY)
         feed(walk, &tape->order.tape->process);
-    return status;
+    return batch.status;
 }
 
 // Circles
@@ -225,12 +231,12 @@ struct walk *walk_open(const struct run *run, const struct visitor *visitor)
     walk->visitor = *visitor;
     cursor_context_init(&walk->reading, run->trace, &walk->visitor);
     walk->links = (struct order_context){&walk->reading.pool, &walk->visitor, linked};
+    walk->feeder = feeder_new(run, &walk->reading);
     walk->matcher = matcher_new(run, &walk->visitor, finish, walk);
     walk->steps = g_array_new(false, false, sizeof(struct circle_step));
     walk->tape_count = run->process_count;
     walk->tapes = g_new0(struct tape, run->process_count);
     for (size_t i = 0; i < run->process_count; i++) {
-        cursor_init(&walk->tapes[i].cursor, &walk->reading, run->processes[i]);
         walk->tapes[i].order.context = &walk->links;
         walk->tapes[i].order.tape = facts_of(run->processes[i]);
         feed(walk, run->processes[i]);
@@ -242,10 +248,9 @@ void walk_close(struct walk *walk)
 {
     if (!walk)
         return;
-    for (size_t i = 0; i < walk->tape_count; i++) {
+    feeder_free(walk->feeder);
+    for (size_t i = 0; i < walk->tape_count; i++)
         order_clear(&walk->tapes[i].order);
-        cursor_clear(&walk->tapes[i].cursor);
-    }
     g_free(walk->tapes);
     g_queue_clear(&walk->hungry);
     g_array_unref(walk->steps);
@@ -256,12 +261,12 @@ void walk_close(struct walk *walk)
 
 const char *walk_error(const struct walk *walk)
 {
-    return walk->reading.why;
+    return walk->why;
 }
 
 uint64_t walk_bytes_read(const struct walk *walk)
 {
-    return walk->reading.bytes_read;
+    return feeder_bytes_read(walk->feeder);
 }
 
 int walk_to_end(struct walk *walk, const struct run *run, model_progress *progress,
@@ -294,13 +299,13 @@ int walk_process(const struct run *run, const struct process *process,
     cursor_init(&cursor, &context, process);
     int status;
     struct node *node;
-    while ((status = cursor_next(&cursor, &node)) > 0) {
+    while ((status = cursor_next(&cursor, &context.pool.own, &node)) > 0) {
         if (visitor->call)
             visitor->call(visitor->context, &node->call);
         node_release(node);
     }
     if (status < 0)
-        *why = context.why;
+        *why = cursor.why;
     cursor_clear(&cursor);
     cursor_context_clear(&context);
     return status;

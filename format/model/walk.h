@@ -29,7 +29,7 @@ struct race {
 struct visitor {
     void *context;
     // Every record of every tape as it is read, some way ahead of `call`. For definitions,
-    // payloads and copying tapes. `position` is as in struct call.
+    // payloads and copying tapes. `position` is as in struct call. It keeps the walk to one core.
     void (*record)(void *context, const struct process *process, uint64_t position,
                    const struct record *record);
     // Every call, in its tape's order, with its final state.

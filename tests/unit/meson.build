@@ -3,6 +3,7 @@ exchange = declare_dependency(sources: files('exchange.c'), dependencies: tools)
 # 'NAME': [dependencies] builds test_NAME.c, which pytest then runs. To compile further files into a
 # test, list declare_dependency(sources: files(...)) as a dependency.
 unit_tests = {
+  'walk': [tools],
   'checksum': [element_values],
   'data': [exchange],
   'nonfinite': [exchange],

@@ -29,7 +29,7 @@ static struct words fate(const struct inquiry *inquiry, const struct absentee *a
     if (!process)
         return words_format("left no tape");
     if (process->origin == PROCESS_IMPORTED)
-        return words_format("was not seen to go on");
+        return words_format("shows no later call");
     if (call && absentee->party->role == PARTY_ABSENT && !call->after_abort) {
         *where = call->stack;
         return call->state == CALL_CALLED && call->returned
@@ -95,8 +95,15 @@ static char *absence_summary(const struct inquiry *inquiry, const GArray *absent
     const struct call *call = first->site->shown;
     const struct stack *where;
     g_autoptr(GArray) ranks = rank_set_new();
-    for (guint i = 0; i < absentees->len; i++)
+    bool one_site = true;
+    for (guint i = 0; i < absentees->len; i++) {
         rank_set_add(ranks, g_array_index(absentees, struct absentee, i).rank);
+        one_site &= g_array_index(absentees, struct absentee, i).site == first->site;
+    }
+    if (ranks->len > 1 && !one_site)
+        return g_strdup_printf("others wait for %s, first in %s", words_ranks(ranks).text,
+                               words_call_on_comm(call).text);
+    bool imported = call->process->origin == PROCESS_IMPORTED;
     struct words what = words_call(call);
     if (is_message(call->type) && first->party->role == PARTY_ABSENT)
         what =
@@ -104,10 +111,10 @@ static char *absence_summary(const struct inquiry *inquiry, const GArray *absent
                          words_rank(call->rank).text, words_call(call).text);
     const char *verb = first->party->role != PARTY_ABSENT ? "dropped out of"
                        : first->party->call               ? "did not turn up for"
-                       : first->rank->process && first->rank->process->origin == PROCESS_IMPORTED
-                           ? "did not show"
-                           : "never called";
-    if (ranks->len > 1)
+                       : !imported                        ? "never called"
+                       : ranks->len > 1                   ? "were not seen to call"
+                                                          : "was not seen to call";
+    if (ranks->len > 1 || imported)
         return g_strdup_printf("%s %s %s on %s", words_ranks(ranks).text, verb, what.text,
                                words_comm(first->site->comm).text);
     return g_strdup_printf("%s %s %s on %s: it %s", words_ranks(ranks).text, verb, what.text,

@@ -59,14 +59,10 @@ void circles_free(struct circles *circles)
 
 static bool was_cut_by_abort(const struct circle *circle)
 {
-    bool aborted = false;
-    for (size_t i = 0; i < circle->count; i++) {
-        const struct call *waiter = circle->steps[i].waiter;
-        if (waiter->state == CALL_FINISHED && waiter->aborted == UNKNOWN_NUMBER)
-            return false;
-        aborted |= waiter->state == CALL_ABORTED;
-    }
-    return aborted;
+    for (size_t i = 0; i < circle->count; i++)
+        if (circle->steps[i].waiter->state == CALL_ABORTED)
+            return true;
+    return false;
 }
 
 void circles_see(struct circles *circles, const struct circle *circle)

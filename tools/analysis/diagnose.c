@@ -31,9 +31,7 @@ static void see_record(void *context, const struct process *process, uint64_t po
                        const struct record *record)
 {
     struct diagnosis *diagnosis = context;
-    timing_see_record(diagnosis->timing, process, record);
-    if (diagnosis->also.record)
-        diagnosis->also.record(diagnosis->also.context, process, position, record);
+    diagnosis->also.record(diagnosis->also.context, process, position, record);
 }
 
 static void see_call(void *context, const struct call *call)
@@ -46,6 +44,7 @@ static void see_call(void *context, const struct call *call)
     failures_see_call(inquiry->failures, call);
     buffers_see_call(diagnosis->buffers, call);
     misuse_see_call(diagnosis->misuse, call);
+    timing_see_call(diagnosis->timing, call);
     if (diagnosis->also.call)
         diagnosis->also.call(diagnosis->also.context, call);
 }
@@ -89,6 +88,16 @@ static bool spoils_data(const struct finding *finding)
            finding->kind == FINDING_BUFFER_RACE || finding->kind == FINDING_MISUSE;
 }
 
+// A wrong count often overruns its buffer too, which is seen a little earlier. And a stray write
+// can land on any operation that is still queued, not only on the last.
+static bool is_hidden_cause(const struct finding *cause, const struct finding *effect)
+{
+    if (cause->kind == FINDING_BUFFER_RACE)
+        return effect->kind == FINDING_CORRUPTION;
+    return cause->kind == FINDING_ARGUMENT_MISMATCH && effect->kind == FINDING_BAD_BUFFER &&
+           cause->comm == effect->comm && cause->sequence == effect->sequence;
+}
+
 // Whether `later` may be no more than an effect of `earlier`, or the same thing seen another way.
 static bool follows_from(const struct finding *later, const struct finding *earlier)
 {
@@ -99,23 +108,20 @@ static bool follows_from(const struct finding *later, const struct finding *earl
     if (later->kind == FINDING_BUFFER_RACE)
         return earlier->kind == FINDING_MISUSE || earlier->kind == FINDING_BAD_BUFFER;
     if (later->kind == FINDING_BAD_BUFFER)
-        return earlier->kind == FINDING_ARGUMENT_MISMATCH;
+        return is_hidden_cause(earlier, later);
     return is_about_data(later) && spoils_data(earlier) &&
            (later->kind != FINDING_CORRUPTION || earlier->kind > FINDING_ORDER_MISMATCH ||
             later->comm == earlier->comm);
 }
 
-// A call is checked when it is read, a little ahead of its match. So a wrong count, which often
-// overruns its buffer as well, takes the place of that finding.
-static void put_mismatches_first(GPtrArray *findings)
+static void put_causes_first(GPtrArray *findings)
 {
     for (guint i = 0; i < findings->len; i++) {
-        struct finding *overrun = findings->pdata[i];
-        for (guint j = 0; overrun->kind == FINDING_BAD_BUFFER && j < findings->len; j++) {
-            const struct finding *other = findings->pdata[j];
-            if (other->kind == FINDING_ARGUMENT_MISMATCH && other->comm == overrun->comm &&
-                other->sequence == overrun->sequence)
-                overrun->order = other->order + 1;
+        struct finding *effect = findings->pdata[i];
+        for (guint j = 0; j < findings->len; j++) {
+            const struct finding *cause = findings->pdata[j];
+            if (is_hidden_cause(cause, effect) && effect->order <= cause->order)
+                effect->order = cause->order + 1;
         }
     }
 }
@@ -129,7 +135,7 @@ static int by_order(const void *a, const void *b)
 static void keep_causes(struct diagnosis *diagnosis)
 {
     GPtrArray *findings = diagnosis->inquiry.verdict->findings;
-    put_mismatches_first(findings);
+    put_causes_first(findings);
     g_ptr_array_sort(findings, by_order);
     for (guint i = 0; i < findings->len; i++) {
         struct finding *finding = findings->pdata[i];
@@ -147,13 +153,26 @@ static void keep_causes(struct diagnosis *diagnosis)
     }
 }
 
+static bool any_tape_states(const struct run *run, const char *fact)
+{
+    for (size_t i = 0; i < run->process_count; i++)
+        if (process_fact(run->processes[i], fact))
+            return true;
+    return false;
+}
+
 static void doubt_guesses(struct verdict *verdict)
 {
-    bool guessed = false;
-    for (size_t i = 0; i < verdict->run->process_count; i++)
-        guessed |= process_fact(verdict->run->processes[i], FACT_UNSEEN_MATCHING) != NULL;
-    for (guint i = 0; guessed && i < verdict->findings->len; i++)
-        ((struct finding *)verdict->findings->pdata[i])->certainty = CERTAINTY_SUSPECT;
+    bool all = any_tape_states(verdict->run, FACT_UNSEEN_MATCHING);
+    bool messages = any_tape_states(verdict->run, FACT_UNSEEN_PAIRING);
+    for (guint i = 0; i < verdict->findings->len; i++) {
+        struct finding *finding = verdict->findings->pdata[i];
+        bool guessed = all;
+        for (guint j = 0; messages && j < finding->calls->len; j++)
+            guessed |= is_message(((struct finding_call *)finding->calls->pdata[j])->type);
+        if (guessed)
+            finding->certainty = CERTAINTY_SUSPECT;
+    }
 }
 
 // Findings about what a rank did come first, so that the errors and waits that follow from them
@@ -231,6 +250,8 @@ int diagnose_run(const struct run *run, const struct diagnose_options *options,
     struct diagnosis diagnosis;
     diagnosis_open(&diagnosis, run, options);
     struct visitor visitor = {&diagnosis, see_record, see_call, see_match, see_circle, see_race};
+    if (!diagnosis.also.record)
+        visitor.record = NULL;
     struct walk *walk = walk_open(run, &visitor);
     int status = walk_to_end(walk, run, options->progress, why);
     if (status == 0)

@@ -325,12 +325,22 @@ static void describe_waits(const struct hang *hang)
         const struct site *site = g_hash_table_lookup(hang->longest, finding);
         if (!site || !site->longest || !finding->waiting->len)
             continue;
-        bool here = site->order == finding->order;
-        finding_detail(
-            finding, "%s %s waited %s %s%s%s.", words_plural(finding->waiting->len, "rank").text,
-            finding->waiting->len == 1 ? "has" : "have",
-            finding->waiting->len == 1 ? "for" : "for up to", words_duration(site->longest).text,
-            here ? "" : ", in ", here ? "" : words_call_on_comm(site->shown).text);
+        guint there = 0;
+        for (uint32_t j = 0; j < site->count; j++)
+            there += party_waits(&site->parties[j]) &&
+                     rank_set_has(finding->waiting, site->parties[j].rank->number);
+        if (there)
+            finding_detail(finding, "%s %s waited in %s for %s.", words_plural(there, "rank").text,
+                           there == 1 ? "has" : "have",
+                           site->order == finding->order ? "this call"
+                                                         : words_call_on_comm(site->shown).text,
+                           words_duration(site->longest).text);
+        if (there < finding->waiting->len && finding->kind != FINDING_DEADLOCK)
+            finding_detail(finding, "%s in other calls because of it.",
+                           words_format("%s wait%s",
+                                        words_plural(finding->waiting->len - there, "rank").text,
+                                        finding->waiting->len - there == 1 ? "s" : "")
+                               .text);
     }
 }
 

@@ -188,8 +188,9 @@ static void break_tie(struct dispute *dispute, struct edit *edit)
         other = habit(&alignment->other, edit->at);
         dispute->decided = reference * other < 0;
     } else {
-        reference = keeps_course(&alignment->reference, edit->at);
-        other = keeps_course(&alignment->other, edit->at);
+        size_t telling = edit->at + (edit->kind == EDIT_SWAPPED);
+        reference = keeps_course(&alignment->reference, telling);
+        other = keeps_course(&alignment->other, telling);
         dispute->decided = reference != other;
     }
     int odd = dispute->decided || !lane->messages || edit->kind == EDIT_CHANGED

@@ -63,22 +63,19 @@ static double weight(uint64_t count, int64_t datatype)
     return MAX((double)count * datatype_size(datatype), 1);
 }
 
-void timing_see_record(struct timing *timing, const struct process *process,
-                       const struct record *record)
+void timing_see_call(struct timing *timing, const struct call *call)
 {
-    if (!record_has(record, FIELD_GROUP) || !record_has(record, FIELD_SEQUENCE) ||
-        record_has(record, FIELD_CAPTURE) || !process->watched)
-        return;
-    uint64_t count = record_get(record, FIELD_COUNT, 0);
-    if (count == 0 && is_collective(record->type))
+    const struct process *process = call->process;
+    if (!call->group || call->place == UNKNOWN_NUMBER || call->state == CALL_NOT_RUN ||
+        !process->watched || (call->count == 0 && is_collective(call->type)))
         return;
     GHashTable **groups = &timing->groups[process->index];
     if (!*groups)
         *groups = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
     struct group first = {
-        .number = record_get(record, FIELD_GROUP, 0),
-        .comm = record_get(record, FIELD_COMM, 0),
-        .peer = record_get_signed(record, FIELD_PEER, NO_PEER),
+        .number = call->group,
+        .comm = call->member->id,
+        .peer = is_message(call->type) ? call->peer : NO_PEER,
     };
     struct group *group = g_hash_table_lookup(*groups, &first.number);
     if (!group) {
@@ -86,8 +83,7 @@ void timing_see_record(struct timing *timing, const struct process *process,
         g_hash_table_insert(*groups, &group->number, group);
     }
     group->mixed |= group->comm != first.comm || group->peer != first.peer;
-    group->bytes[record->type != RECORD_RECV] +=
-        weight(count, record_get_signed(record, FIELD_DATATYPE, -1));
+    group->bytes[call->type != RECORD_RECV] += weight(call->count, call->datatype);
     group->unmatched++;
 }
 

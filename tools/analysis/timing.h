@@ -25,9 +25,8 @@ struct timing;
 struct timing *timing_new(const struct run *run);
 void timing_free(struct timing *timing);
 
-// Give it every record of a walk.
-void timing_see_record(struct timing *timing, const struct process *process,
-                       const struct record *record);
+// Give it every call of a walk.
+void timing_see_call(struct timing *timing, const struct call *call);
 
 // And its matches. False if this one did not finish, or lacks GPU times on some rank.
 bool timing_see_match(struct timing *timing, const struct match *match, struct match_time *time);

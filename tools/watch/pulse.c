@@ -55,14 +55,14 @@ static struct reading *find_reading(struct pulse_meter *meter, const struct run 
     return reading;
 }
 
-static void see_record(void *context, const struct process *process,
-                       G_GNUC_UNUSED uint64_t position, const struct record *record)
+static void see_call(void *context, const struct call *call)
 {
     struct pulse_meter *meter = context;
-    timing_see_record(meter->timing, process, record);
-    if (record_class(record) != CLASS_OPERATION)
+    const struct process *process = call->process;
+    timing_see_call(meter->timing, call);
+    if (record_table[call->type].class != CLASS_OPERATION)
         return;
-    uint64_t operation = record_get(record, FIELD_OPERATION, 0);
+    uint64_t operation = call->operation;
     // What came before the first look at a long tape was not read, and is not part of any rate.
     if (meter->before[process->index] == 0 && meter->highest[process->index] == 0 && operation > 0)
         meter->before[process->index] = operation - 1;
@@ -114,7 +114,7 @@ int pulse_take(struct pulse_meter *meter, const struct input *input, const struc
     for (size_t i = 0; i < run->process_count; i++)
         before[i] = find_reading(meter, run, i)->operation;
     meter->timing = timing_new(run);
-    struct visitor visitor = {.context = meter, .record = see_record, .match = see_match};
+    struct visitor visitor = {.context = meter, .call = see_call, .match = see_match};
     int status = input_diagnose(input, &(struct diagnose_options){.also = &visitor}, verdict);
 
     g_clear_pointer(&meter->pulse.late, g_array_unref);

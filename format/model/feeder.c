@@ -1,0 +1,145 @@
+#include "format/model/feeder.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+
+// Requests travel in bunches, so that waking the thread costs little beside reading.
+enum { BUNCH = 16, TAPES_MIN = 2 * BUNCH, YIELDS_MAX = 64, NAP_MICROSECONDS = 50 };
+
+// Whichever thread takes a tape from WANTED to BUSY has its cursor and batch until FULL.
+enum stage { STAGE_IDLE, STAGE_WANTED, STAGE_BUSY, STAGE_FULL };
+
+struct supply {
+    _Atomic enum stage stage;
+    struct batch batch;
+    struct cursor cursor;
+    uint64_t bytes_counted;
+};
+
+// An empty one ends the thread.
+struct bunch {
+    size_t count;
+    struct supply *supplies[BUNCH];
+};
+
+struct feeder {
+    struct cursor_context *context;
+    size_t count;
+    struct supply *supplies;
+    uint64_t bytes_read;
+    GThread *thread; // or NULL
+    GAsyncQueue *requests;
+    struct bunch bunch;
+    struct node_cache cache; // the thread's
+};
+
+static void read_batch(struct supply *supply, struct node_cache *cache)
+{
+    struct batch *batch = &supply->batch;
+    window_prefetch(&supply->cursor.window, BATCH);
+    while (batch->count < BATCH &&
+           (batch->status = cursor_next(&supply->cursor, cache, &batch->nodes[batch->count])) > 0)
+        batch->count++;
+}
+
+static bool claim(struct supply *supply)
+{
+    enum stage wanted = STAGE_WANTED;
+    return atomic_compare_exchange_strong(&supply->stage, &wanted, STAGE_BUSY);
+}
+
+static void *read_ahead(void *context)
+{
+    struct feeder *feeder = context;
+    for (;;) {
+        g_autofree struct bunch *bunch = g_async_queue_pop(feeder->requests);
+        if (!bunch->count)
+            return NULL;
+        for (size_t i = 0; i < bunch->count; i++) {
+            if (claim(bunch->supplies[i])) {
+                read_batch(bunch->supplies[i], &feeder->cache);
+                atomic_store_explicit(&bunch->supplies[i]->stage, STAGE_FULL, memory_order_release);
+            }
+        }
+    }
+}
+
+static void request(struct feeder *feeder, struct supply *supply)
+{
+    atomic_store_explicit(&supply->stage, STAGE_WANTED, memory_order_release);
+    feeder->bunch.supplies[feeder->bunch.count++] = supply;
+    if (feeder->bunch.count < BUNCH)
+        return;
+    // A thread that gets no core leaves the work to the caller, and needs no more requests.
+    if ((size_t)MAX(g_async_queue_length(feeder->requests), 0) <= 2 * feeder->count / BUNCH)
+        g_async_queue_push(feeder->requests, g_memdup2(&feeder->bunch, sizeof feeder->bunch));
+    feeder->bunch.count = 0;
+}
+
+struct feeder *feeder_new(const struct run *run, struct cursor_context *context)
+{
+    struct feeder *feeder = g_new0(struct feeder, 1);
+    feeder->context = context;
+    feeder->count = run->process_count;
+    feeder->supplies = g_new0(struct supply, feeder->count);
+    feeder->cache.pool = &context->pool;
+    feeder->requests = g_async_queue_new_full(g_free);
+    for (size_t i = 0; i < feeder->count; i++)
+        cursor_init(&feeder->supplies[i].cursor, context, run->processes[i]);
+    if (feeder->count >= TAPES_MIN && !context->visitor->record && g_get_num_processors() > 1)
+        feeder->thread = g_thread_try_new("reader", read_ahead, feeder, NULL);
+    for (size_t i = 0; feeder->thread && i < feeder->count; i++)
+        request(feeder, &feeder->supplies[i]);
+    return feeder;
+}
+
+void feeder_free(struct feeder *feeder)
+{
+    if (!feeder)
+        return;
+    if (feeder->thread) {
+        g_async_queue_push_front(feeder->requests, g_new0(struct bunch, 1));
+        g_thread_join(feeder->thread);
+    }
+    g_async_queue_unref(feeder->requests);
+    for (size_t i = 0; i < feeder->count; i++)
+        cursor_clear(&feeder->supplies[i].cursor);
+    g_free(feeder->supplies);
+    g_free(feeder);
+}
+
+// Returns whether the other thread has read the batch.
+static bool await_thread(struct supply *supply)
+{
+    if (claim(supply))
+        return false;
+    enum stage stage;
+    for (int tries = 0;
+         (stage = atomic_load_explicit(&supply->stage, memory_order_acquire)) == STAGE_BUSY;
+         tries++) {
+        if (tries < YIELDS_MAX)
+            g_thread_yield();
+        else
+            g_usleep(NAP_MICROSECONDS);
+    }
+    return stage == STAGE_FULL;
+}
+
+void feeder_take(struct feeder *feeder, const struct process *process, struct batch *batch)
+{
+    struct supply *supply = &feeder->supplies[process->index];
+    if (!feeder->thread || !await_thread(supply) || supply->batch.status == -EAGAIN)
+        read_batch(supply, &feeder->context->pool.own);
+    *batch = supply->batch;
+    batch->why = supply->cursor.why;
+    supply->batch.count = 0;
+    feeder->bytes_read += supply->cursor.bytes_read - supply->bytes_counted;
+    supply->bytes_counted = supply->cursor.bytes_read;
+    if (feeder->thread && batch->status > 0)
+        request(feeder, supply);
+}
+
+uint64_t feeder_bytes_read(const struct feeder *feeder)
+{
+    return feeder->bytes_read;
+}
