@@ -153,6 +153,7 @@ enum reason {
     REASON_DAMAGE = 9,         // made by the reader: this part of the tape is damaged
     REASON_DROPPED = 10,       // made by the reader: older history was dropped for the disk cap
     REASON_NOT_IN_SOURCE = 11, // an import's source does not hold this part
+    REASON_NOT_READ = 12,      // made by the reader: only recent history was asked for
 };
 
 enum memory_kind {

@@ -78,7 +78,7 @@ static int begin_chunk(struct tape_reader *reader, struct record *record)
     int gap;
     if (reader->next_chunk++ == 0 && chunk->header.number > 0 &&
         (tape->recent_only || tape->chunks[tape->chunk_count - 1].header.flags & CHUNK_WRAPPED)) {
-        record_init_gap(record, REASON_DROPPED);
+        record_init_gap(record, tape->recent_only ? REASON_NOT_READ : REASON_DROPPED);
         gap = 1;
     } else {
         gap = check_continuity(reader, chunk->header.number, chunk->header.previous_blocks, record);

@@ -11,7 +11,7 @@ struct tape_reader;
 int trace_open(const char *path, struct trace **trace);
 // For following a running job at a cost that does not grow with its history. `earlier` is NULL or a
 // trace of the same path. Each of its tapes is read only from the last chunk but one that it had;
-// what is older reads as dropped.
+// what is older reads as a GAP.
 int trace_open_recent(const char *path, const struct trace *earlier, struct trace **trace);
 void trace_close(struct trace *trace);
 

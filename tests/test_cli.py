@@ -45,7 +45,7 @@ def test_version_and_mistakes(nccltape):
         assert f"did you mean '{meant}'" in nccltape(typed, status=2).stderr
     assert "did you mean" not in nccltape("frobnicate", status=2).stderr
     assert "usage:" in nccltape(status=2).stderr
-    for arguments in (["dump"], ["dump", "a", "b"], ["dump", "--no\x1b[2J", "a"]):
+    for arguments in (["dump"], ["watch", "a", "b"], ["dump", "--no\x1b[2J", "a"]):
         (line,) = nccltape(*arguments, status=2).stderr.splitlines()
         assert_harmless(line)
 

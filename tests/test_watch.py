@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 
 import pytest
 
@@ -98,3 +99,11 @@ def test_text_reaches_the_command_and_the_metrics_as_text(nccltape, write_trace,
 def test_a_failed_command_is_reported(nccltape, write_trace):
     assert "failed" in nccltape("watch", write_trace(hostile()), "--exec=exit 3", status=1).stderr
     nccltape("watch", write_trace(job_of(2, healthy), "healthy"), "--exec=kill $PPID")
+
+
+def test_of_a_large_trace_only_the_end_is_read(nccltape, machine, tmp_path):
+    maker = machine.build / "tests/bench/make_large_trace"
+    subprocess.run([maker, tmp_path, "8", "100000", "collectives", "hang"], check=True)
+    said = nccltape("watch", tmp_path, "--once", "--patience", "2", status=1).stdout
+    assert said.splitlines()[0] == nccltape("diagnose", tmp_path, status=1).stdout.splitlines()[0]
+    assert "Only recent history was read for ranks 0-7" in said

@@ -41,6 +41,11 @@ static bool dropped_history(const struct process *process)
     return has_gap(process, REASON_DROPPED);
 }
 
+static bool skipped_history(const struct process *process)
+{
+    return has_gap(process, REASON_NOT_READ);
+}
+
 static bool lost_records(const struct process *process)
 {
     return has_gap(process, REASON_NO_ROOM) || has_gap(process, REASON_DISK);
@@ -81,6 +86,7 @@ static const struct {
     {ends_unknown, "The tape was not closed for ", "; the process may have gone on."},
     {is_damaged, "Part of the tape is damaged for ", "; the calls in it were not checked."},
     {dropped_history, "The oldest history was dropped for ", " to stay within the disk cap."},
+    {skipped_history, "Only recent history was read for ", "; 'nccltape diagnose' reads it all."},
     {lost_records, "Some calls could not be recorded on ", "."},
     {lost_results, "Some GPU results were lost on ", "."},
     {source_lacks_calls, "The imported files lack some calls of ", "."},

@@ -87,11 +87,13 @@ int attachments_add(GPtrArray *attachments, const char *path, bool is_log)
     return add(attachments, path, is_log, false);
 }
 
-int attachments_find_logs(GPtrArray *attachments, const char *folder)
+int attachments_find_logs(GPtrArray *attachments, const char *source)
 {
-    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
+    if (g_file_test(source, G_FILE_TEST_IS_REGULAR))
+        return add(attachments, source, true, true);
+    g_autoptr(GDir) entries = g_dir_open(source, 0, NULL);
     for (const char *name = NULL; entries && (name = g_dir_read_name(entries));) {
-        g_autofree char *path = g_build_filename(folder, name, NULL);
+        g_autofree char *path = g_build_filename(source, name, NULL);
         // A link in a stranger's trace could lead to any file of ours.
         if (g_str_has_suffix(name, ".log") && g_file_test(path, G_FILE_TEST_IS_REGULAR) &&
             !g_file_test(path, G_FILE_TEST_IS_SYMLINK) && add(attachments, path, true, true) != 0)

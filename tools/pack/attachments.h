@@ -17,5 +17,5 @@ GPtrArray *attachments_new(void);
 // single operations, which the trace has. Returns 0, or STATUS_TROUBLE after a message.
 int attachments_add(GPtrArray *attachments, const char *path, bool is_log);
 
-// Adds the folder's *.log files that hold lines of NCCL's.
-int attachments_find_logs(GPtrArray *attachments, const char *folder);
+// Adds the file `source`, or that folder's *.log files, if they hold lines of NCCL's.
+int attachments_find_logs(GPtrArray *attachments, const char *source);

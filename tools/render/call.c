@@ -54,7 +54,8 @@ static void append_mark(GString *line, const char *name, const struct mark *mark
 
 static void append_outcome(GString *line, const struct call *call)
 {
-    if (record_table[call->type].class != CLASS_NOTICE)
+    enum record_class class = record_table[call->type].class;
+    if (class != CLASS_NOTICE && (class != CLASS_CUDA || call->state != CALL_FINISHED))
         g_string_append_printf(line, "  [%s]", call_state_name(call->state));
     if (call->result && call->returned)
         g_string_append_printf(line, " result=%d", call->result);
@@ -77,6 +78,8 @@ static void append_heading(GString *line, const struct call *call, const struct 
     if (call->entered != UNKNOWN_NUMBER)
         g_string_append_printf(line, " %4" PRIu64 ".%06" PRIu64, call->entered / G_USEC_PER_SEC,
                                call->entered % G_USEC_PER_SEC);
+    else if (call->process->timed)
+        g_string_append_printf(line, "%12s", "");
     g_string_append_printf(line, "  %s", record_table[call->type].name);
     if (call->sequence != UNKNOWN_NUMBER)
         g_string_append_printf(line, " #%" PRIu64, call->sequence);

@@ -217,7 +217,7 @@ static int run(char **operands)
     struct dump dump = {0};
     int status = parse_filters(&dump);
     if (status == 0)
-        status = input_open(operands[0], given.run, &dump.input);
+        status = input_open_all((const char *const *)operands, given.run, &dump.input);
     if (status == 0)
         status = print_run(&dump);
     input_close(dump.input);
@@ -238,6 +238,6 @@ const struct verb verb_dump = {
                "nccltape dump trace --rank 5 --call AllReduce --range 1200-1210",
     .options = options,
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = OPERANDS_UNLIMITED,
     .run = run,
 };

@@ -25,7 +25,7 @@ static int run(char **operands)
     struct input *input = NULL;
     if (option_ranges("rank", given.ranks, &ranks) != 0 ||
         option_seconds("last", given.last, &settings.last_seconds) != 0 ||
-        input_open(operands[0], given.run, &input) != 0)
+        input_open_all((const char *const *)operands, given.run, &input) != 0)
         return STATUS_TROUBLE;
     settings.ranks = ranks;
     struct output output;
@@ -51,6 +51,6 @@ const struct verb verb_export = {
     .example = "nccltape export trace -o timeline.json --rank 0-7 --last 30s",
     .options = options,
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = OPERANDS_UNLIMITED,
     .run = run,
 };

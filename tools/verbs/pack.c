@@ -33,12 +33,12 @@ static const GOptionEntry options[] = {
 
 struct pack {
     struct input *original, *packed;
-    struct verdict *before, *after;
+    struct verdict *before, *after; // `before` is NULL if they cannot differ
     GPtrArray *attachments;
     struct pack_counts counts;
 };
 
-static int gather_attachments(struct pack *pack)
+static int gather_attachments(struct pack *pack, char **sources)
 {
     for (char **path = given.logs; path && *path; path++)
         if (attachments_add(pack->attachments, *path, true) != 0)
@@ -46,7 +46,12 @@ static int gather_attachments(struct pack *pack)
     for (char **path = given.files; path && *path; path++)
         if (attachments_add(pack->attachments, *path, false) != 0)
             return STATUS_TROUBLE;
-    return given.logs ? 0 : attachments_find_logs(pack->attachments, pack->original->path);
+    for (char **path = sources; !given.logs && *path; path++) {
+        bool may_be_log = pack->original->scratch || g_file_test(*path, G_FILE_TEST_IS_DIR);
+        if (may_be_log && attachments_find_logs(pack->attachments, *path) != 0)
+            return STATUS_TROUBLE;
+    }
+    return 0;
 }
 
 static int write_pack(struct pack *pack)
@@ -82,11 +87,13 @@ static void print_holdings(const struct pack *pack)
         line_print(TONE_PLAIN, "replaced",
                    "host, user and job names, network addresses, folders and GPU "
                    "ids; commands lose their arguments");
-    if (counts->payloads || counts->tiny_checksums)
-        line_print(given.keep_values ? TONE_DOUBT : TONE_PLAIN,
-                   given.keep_values ? "holds" : "left out",
-                   "%s, and %s of buffers with up to %d elements, which give away values",
-                   words_plural(counts->payloads, "payload").text,
+    enum tone tone = given.keep_values ? TONE_DOUBT : TONE_PLAIN;
+    const char *fate = given.keep_values ? "holds" : "left out";
+    if (counts->payloads)
+        line_print(tone, fate, "%s: real bytes of the job's buffers",
+                   words_plural(counts->payloads, "payload").text);
+    if (counts->tiny_checksums)
+        line_print(tone, fate, "%s of buffers with up to %d elements, which give away values",
                    words_plural(counts->tiny_checksums, "checksum").text, TINY_ELEMENTS_MAX);
 }
 
@@ -118,7 +125,7 @@ static void print_omissions(const struct pack *pack)
     if (left_out)
         line_print(TONE_DOUBT, "missing", "%s of logs, for lack of room",
                    words_plural(left_out, "line").text);
-    for (guint i = 0; i < pack->before->findings->len; i++) {
+    for (guint i = 0; pack->before && i < pack->before->findings->len; i++) {
         const struct finding *finding = pack->before->findings->pdata[i];
         if (!has_finding_like(pack->after, finding))
             line_print(TONE_BAD, "missing",
@@ -149,19 +156,21 @@ static void print_summary(const struct pack *pack)
          "is.");
 }
 
-static int make_pack(struct pack *pack, const char *path)
+static int make_pack(struct pack *pack, char **paths)
 {
-    if (input_open(path, given.run, &pack->original) != 0)
+    if (input_open_all((const char *const *)paths, given.run, &pack->original) != 0)
         return STATUS_TROUBLE;
     g_autofree char *target = g_canonicalize_filename(given.output ? given.output : "", NULL);
     g_autofree char *target_folder = g_path_get_dirname(target);
-    g_autofree char *source = g_canonicalize_filename(path, NULL);
+    g_autofree char *source = g_canonicalize_filename(*paths, NULL);
     if (g_str_has_suffix(target, TAPE_SUFFIX) && strcmp(target_folder, source) == 0)
         return fail("%s would become part of the trace; write it elsewhere", given.output);
-    if (gather_attachments(pack) != 0 || write_pack(pack) != 0 ||
-        input_diagnose(pack->original, NULL, &pack->before) != 0 ||
+    if (gather_attachments(pack, paths) != 0 || write_pack(pack) != 0 ||
         input_open(given.output, NULL, &pack->packed) != 0 ||
         input_diagnose(pack->packed, NULL, &pack->after) != 0)
+        return STATUS_TROUBLE;
+    bool lost_evidence = pack->counts.tiny_checksums > 0 && !given.keep_values;
+    if (lost_evidence && input_diagnose(pack->original, NULL, &pack->before) != 0)
         return STATUS_TROUBLE;
     print_holdings(pack);
     print_omissions(pack);
@@ -172,7 +181,7 @@ static int make_pack(struct pack *pack, const char *path)
 static int run(char **operands)
 {
     struct pack pack = {.attachments = attachments_new()};
-    int status = make_pack(&pack, operands[0]);
+    int status = make_pack(&pack, operands);
     verdict_free(pack.before);
     verdict_free(pack.after);
     input_close(pack.original);
@@ -193,6 +202,6 @@ const struct verb verb_pack = {
     .example = "nccltape pack trace -o hang.tape --log job.out",
     .options = options,
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = OPERANDS_UNLIMITED,
     .run = run,
 };

@@ -16,7 +16,7 @@ static const GOptionEntry options[] = {
 static int run(char **operands)
 {
     struct input *input = NULL;
-    if (input_open(operands[0], given.run, &input) != 0)
+    if (input_open_all((const char *const *)operands, given.run, &input) != 0)
         return STATUS_TROUBLE;
     struct output output;
     struct verdict *verdict = NULL;
@@ -41,6 +41,6 @@ const struct verb verb_report = {
     .example = "nccltape report trace -o report.html",
     .options = options,
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = OPERANDS_UNLIMITED,
     .run = run,
 };

@@ -258,7 +258,8 @@ static int run(char **operands)
     struct input *input = NULL;
     if (given.json && given.csv)
         return fail("choose --json or --csv");
-    if (parse_keys(&keys) != 0 || input_open(operands[0], given.run, &input) != 0)
+    if (parse_keys(&keys) != 0 ||
+        input_open_all((const char *const *)operands, given.run, &input) != 0)
         return STATUS_TROUBLE;
     struct tally *tally = tally_new(input->run, input->symbols, keys);
     struct visitor visitor = tally_visitor(tally);
@@ -285,6 +286,6 @@ const struct verb verb_stats = {
                "nccltape stats trace --by call,size --csv > sizes.csv",
     .options = options,
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = OPERANDS_UNLIMITED,
     .run = run,
 };

@@ -219,8 +219,6 @@ static int look(struct watch *watch)
     bool ended = status == 0 && has_ended(watch, pulse);
     if (status == 0)
         status = find_alarms(watch, verdict, ended, alarms, &stall);
-    if (status == 0 && given.metrics)
-        status = metrics_write(given.metrics, watch->input, pulse, alarms);
     if (status == 0) {
         raise_alarms(watch, verdict, alarms);
         if (!ended)
@@ -228,6 +226,9 @@ static int look(struct watch *watch)
         else if (!watch->concluded)
             conclude(watch, verdict);
     }
+    if (status == 0 && given.metrics)
+        status = metrics_write(given.metrics, watch->input, pulse, alarms,
+                               g_hash_table_size(watch->reported));
     verdict_free(verdict);
     return status;
 }

@@ -54,7 +54,6 @@ static void sample_rank(const struct metrics *metrics, const char *name, const s
 static void write_alarms(const struct metrics *metrics, const struct run *run,
                          const GPtrArray *alarms)
 {
-    write_plain(metrics, "findings", "Faults found.", alarms->len);
     if (alarms->len == 0)
         return;
     const struct finding *finding = alarms->pdata[0];
@@ -72,7 +71,7 @@ static void write_alarms(const struct metrics *metrics, const struct run *run,
 }
 
 int metrics_write(const char *path, const struct input *input, const struct pulse *pulse,
-                  const GPtrArray *alarms)
+                  const GPtrArray *alarms, size_t alarms_so_far)
 {
     struct output output;
     if (output_open(path, &output) != 0)
@@ -99,6 +98,7 @@ int metrics_write(const char *path, const struct input *input, const struct puls
         const struct lateness *late = &g_array_index(pulse->late, struct lateness, i);
         sample_rank(&metrics, "late_seconds", late->rank, late->cost / 1e9);
     }
+    write_plain(&metrics, "findings", "Faults found in this run so far.", (double)alarms_so_far);
     write_alarms(&metrics, input->run, alarms);
     return output_close(&output, 0);
 }

@@ -6,4 +6,4 @@
 // Replaces the file at once. `alarms` is of struct finding. Returns 0, or STATUS_TROUBLE after a
 // message.
 int metrics_write(const char *path, const struct input *input, const struct pulse *pulse,
-                  const GPtrArray *alarms);
+                  const GPtrArray *alarms, size_t alarms_so_far);
