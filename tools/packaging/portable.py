@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 GLIBC = (2, 28)
-PART_OF_GLIBC = re.compile(r"(libc|libm|libdl|librt|libpthread|ld-linux-[\w-]+)\.so")
+# What manylinux promises of every system.
+ALWAYS_THERE = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux-[\w-]+)\.so")
 OPENED_AT_RUN_TIME = ["libunwind.so.8"]
 LINKED_IN = ["libmd", "xxhash", "zstd"]
 
@@ -19,7 +20,7 @@ def run(*command: str | Path) -> str:
 
 def needs(binary: Path) -> list[str]:
     names = run("patchelf", "--print-needed", binary).split()
-    return [name for name in names if not PART_OF_GLIBC.match(name)]
+    return [name for name in names if not ALWAYS_THERE.match(name)]
 
 
 def check_glibc(binary: Path) -> None:
@@ -51,7 +52,7 @@ def copy_notices(libraries: set[str], environment: Path, target: Path) -> None:
 
 
 def make_portable(stage: Path, environment: Path) -> None:
-    home = stage / "lib/nccltape"
+    home = stage / "libexec/nccltape"
     programs = list((stage / "bin").iterdir())
     own = programs + list(home.iterdir())
     wanted = OPENED_AT_RUN_TIME + [name for binary in own for name in needs(binary)]
@@ -60,6 +61,6 @@ def make_portable(stage: Path, environment: Path) -> None:
         check_glibc(binary)
         run("strip", "--strip-debug", binary)
         # The old kind of path comes before LD_LIBRARY_PATH, which may hold an older GLib.
-        folder = "$ORIGIN/../lib/nccltape" if binary in programs else "$ORIGIN"
+        folder = "$ORIGIN/../libexec/nccltape" if binary in programs else "$ORIGIN"
         run("patchelf", "--force-rpath", "--set-rpath", folder, binary)
     copy_notices(libraries, environment, stage / "share/doc/nccltape/licences")

@@ -25,9 +25,10 @@ install_portable_tools() {
     echo "$wanted" >"$prefix/installed"
 }
 
-# stage FOLDER: builds the product alone there, and installs it into FOLDER/stage.
+# stage FOLDER: builds the product alone there, and installs it into FOLDER/stage. Libraries stay
+# out of lib/, which `pip install --target` drops.
 stage() {
-    compile "$1" -Dtests=false -Dprefix=/ -Dlibdir=lib/nccltape -Dmandir=share/man -Ddatadir=share
+    compile "$1" -Dtests=false -Dprefix=/ -Dlibdir=libexec/nccltape
     rm -rf "$1/stage"
     meson install --quiet --no-rebuild -C "$1" --destdir "$1/stage"
 }
