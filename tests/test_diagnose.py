@@ -78,6 +78,7 @@ def spelled(*words):
         ("ABCABC", "ABCAC", "missing_call", 4),
         ("ABCABCABC", "ABCABCABA", "missing_call", 8),
         ("ABCABCD", "ABCBCDAB", "missing_call", 3),
+        ("AAABgAAAB", "AAABmg", "extra_call", 4),
         ("aaaaa", "aamaaa", "extra_call", 2),
         ("AAAAA", "AAMAAA", "extra_call", 2),
         ("ABCABC", "ABCBAC", "order_mismatch", 3),
@@ -299,6 +300,34 @@ def test_an_unwatched_graph_is_stuck_at_any_of_its_operations(diagnose):
         tape.idle()
 
     assert diagnose(job_of(3, program)).blame == [("rank_absent", [2])]
+
+
+@pytest.mark.parametrize("seconds, blame", [(9, []), (600, [("init_incomplete", [])])])
+def test_making_a_communicator_may_take_a_while(diagnose, seconds, blame):
+    def program(tape):
+        tape.records.pop()
+        tape.idle(seconds)
+
+    assert diagnose(job_of(3, program)).blame == blame
+
+
+@pytest.mark.parametrize("lives, says", [(5, "died"), (600, "busy elsewhere")])
+def test_a_rank_that_went_on_for_a_while(diagnose, lives, says):
+    def program(tape):
+        warm_up(tape)
+        if tape.rank != 1:
+            tape.hang()
+        tape.idle(lives if tape.rank == 1 else 600)
+
+    assert says in diagnose(job_of(3, program)).finding["summary"]
+
+
+def test_a_count_that_wrapped_in_32_bits(diagnose):
+    def program(tape):
+        tape.hang("AllGather", count=-(2**31))
+        tape.idle()
+
+    assert diagnose(job_of(2, program)).blame == [("bad_buffer", [0, 1])]
 
 
 # What is not in the trace

@@ -1,8 +1,22 @@
-// What sites.c gathers for causes.c.
+// What sites.c gathers for roles.c and causes.c.
 #pragma once
 
 #include "format/model/node.h"
 #include "format/model/waits.h"
+
+struct lane_waits {
+    struct site *tail; // its first match with a call that was never made
+    uint64_t outrun;   // for how long after that the others still finished operations
+};
+
+// Host calls that all members of a communicator must make.
+enum meeting { MEETING_SPLIT, MEETING_WINDOW, MEETING_DEVICE, MEETING_END, MEETING_INIT, MEETINGS };
+
+struct tally {
+    uint64_t made[MEETINGS];
+    bool left;
+    const struct stack *left_at;
+};
 
 struct rank_waits {
     struct whereabouts whereabouts;
@@ -26,3 +40,31 @@ struct waits {
 
 // How long after it got to this call the rank was still known to be there.
 uint64_t party_lifetime(const struct waits *waits, const struct party *party);
+
+// NULL past the limit on parties.
+struct site *site_new(struct waits *waits, const struct comm *comm, uint32_t count);
+void site_seat(struct waits *waits, struct site *site, struct party *party,
+               const struct call *call);
+
+// Whether its thread was inside the call at the end, or when the process aborted.
+bool call_blocks_host(const struct call *call);
+void waits_note_blocked(struct waits *waits, const struct call *call);
+
+// MEETINGS for a call that is none.
+enum meeting meeting_of(const struct call *call);
+const struct member *meeting_member(const struct call *call);
+
+static inline uint64_t later(uint64_t time, uint64_t other)
+{
+    return other == UNKNOWN_NUMBER ? time : MAX(time, other);
+}
+
+static inline uint64_t elapsed(uint64_t from, uint64_t to)
+{
+    return to > from ? to - from : 0;
+}
+
+static inline uint64_t arrival(const struct call *call)
+{
+    return later(later(call->process->first_time, call->entered), call->seen_reached);
+}

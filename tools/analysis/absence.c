@@ -1,8 +1,7 @@
 #include "tools/analysis/absence.h"
 
 #include "format/facts.h"
-#include "tools/analysis/history.h"
-#include "tools/analysis/sequence.h"
+#include "tools/analysis/dispute.h"
 #include "tools/analysis/words.h"
 
 #include <inttypes.h>
@@ -18,9 +17,18 @@ static uint64_t time_elsewhere(const struct process *process, const struct call 
     return process->last_time - MIN(since, process->last_time);
 }
 
+// How long after their previous operation the others were still waiting.
+static uint64_t time_awaited(const struct site *site)
+{
+    for (uint32_t i = 0; i < site->count; i++)
+        if (site->parties[i].call == site->shown)
+            return site->parties[i].idle + site->parties[i].waited;
+    return 0;
+}
+
 // What became of the rank, as a predicate; and where, if that is known.
 static struct words fate(const struct inquiry *inquiry, const struct absentee *absentee,
-                         const struct stack **where)
+                         uint64_t awaited, const struct stack **where)
 {
     const struct process *process = absentee->rank->process;
     const struct whereabouts *seen = waits_whereabouts(inquiry->waits, absentee->rank);
@@ -44,8 +52,10 @@ static struct words fate(const struct inquiry *inquiry, const struct absentee *a
         *where = process->exit_stack;
         return words_format("exited with status %" PRId64, process->exit_status);
     }
-    bool lived_on = time_elsewhere(process, seen->last_operation) >= inquiry->patience / 2;
-    if (process->status.end != TAPE_END_RUNNING && (!lived_on || party_waits(absentee->party)))
+    uint64_t lived = time_elsewhere(process, seen->last_operation);
+    if (process->status.end != TAPE_END_RUNNING &&
+        (lived < inquiry->patience / 2 || party_waits(absentee->party) ||
+         lived + inquiry->patience <= awaited))
         return words_format("died");
     if (seen->blocked_in) {
         *where = seen->blocked_in->stack;
@@ -57,10 +67,10 @@ static struct words fate(const struct inquiry *inquiry, const struct absentee *a
 }
 
 static void show_absentee(const struct inquiry *inquiry, struct finding *finding,
-                          const struct absentee *absentee)
+                          const struct absentee *absentee, uint64_t awaited)
 {
     const struct stack *where;
-    struct words what = fate(inquiry, absentee, &where);
+    struct words what = fate(inquiry, absentee, awaited, &where);
     const struct call *last = waits_whereabouts(inquiry->waits, absentee->rank)->last_operation;
     finding_blame(finding, absentee->rank);
     if (where || !last)
@@ -118,7 +128,8 @@ static char *absence_summary(const struct inquiry *inquiry, const GArray *absent
         return g_strdup_printf("%s %s %s on %s", words_ranks(ranks).text, verb, what.text,
                                words_comm(first->site->comm).text);
     return g_strdup_printf("%s %s %s on %s: it %s", words_ranks(ranks).text, verb, what.text,
-                           words_comm(first->site->comm).text, fate(inquiry, first, &where).text);
+                           words_comm(first->site->comm).text,
+                           fate(inquiry, first, time_awaited(first->site), &where).text);
 }
 
 struct finding *absence_report(struct inquiry *inquiry, const GArray *absentees)
@@ -132,8 +143,9 @@ struct finding *absence_report(struct inquiry *inquiry, const GArray *absentees)
         inquiry,
         is_creation(first->site->shown->type) ? FINDING_INIT_INCOMPLETE : FINDING_RANK_ABSENT,
         certain ? CERTAINTY_PROVEN : CERTAINTY_SUSPECT, first->site, summary);
+    uint64_t awaited = time_awaited(first->site);
     for (guint i = 0; i < absentees->len; i++)
-        show_absentee(inquiry, finding, &g_array_index(absentees, struct absentee, i));
+        show_absentee(inquiry, finding, &g_array_index(absentees, struct absentee, i), awaited);
     show_waiters(finding, first->site);
     const struct process *process = first->rank->process;
     if (!process)
@@ -235,7 +247,7 @@ static struct finding *judge_turnout(struct inquiry *inquiry, const struct site 
         return report_uneven(inquiry, site, turnout, false, true);
     if (!site->lane->messages)
         return report_uneven(inquiry, site, turnout, !known && site->shown->stack, known);
-    int odd = sequence_odd_side(inquiry->run, site->lane);
+    int odd = dispute_odd_side(inquiry->run, site->lane);
     return report_uneven(inquiry, site, turnout, odd >= 0 && site->parties[odd].call, odd >= 0);
 }
 

@@ -55,7 +55,7 @@ static bool try_shift(const struct alignment *alignment, const struct series *sh
     edit->earliest = start;
     edit->evidence = end - at;
     // Ranks in step just before it: otherwise it is one of several differences, or chance.
-    return start == 0 || fits_in_place(alignment, start - 1, false);
+    return start == 0 || fits_in_place(alignment, start - 1, edit->by_site);
 }
 
 static bool is_better(const struct candidate *a, const struct candidate *b)

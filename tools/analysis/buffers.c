@@ -10,6 +10,7 @@ enum { OFFSETS_SHOWN = 8 };
 struct buffers {
     struct inquiry *inquiry;
     struct repeats bad, races;
+    bool reaches_host_memory; // a call finished on memory that the driver does not know
     uint64_t exchanges_in_place;
     struct finding *wrong;
     uint64_t wrong_later;
@@ -31,8 +32,8 @@ void buffers_free(struct buffers *buffers)
     g_free(buffers);
 }
 
-static void report_bad(struct buffers *buffers, const struct call *call, enum certainty certainty,
-                       const char *what, const char *detail)
+static void report_bad(struct buffers *buffers, const struct call *call, const char *what,
+                       const char *detail)
 {
     bool may_add;
     uint64_t key = stack_site(call->stack) + call->type;
@@ -40,7 +41,8 @@ static void report_bad(struct buffers *buffers, const struct call *call, enum ce
     if (may_add) {
         g_autofree char *summary = g_strdup_printf(
             "%s passed %s to %s", words_rank(call->rank).text, what, words_call_on_comm(call).text);
-        finding = inquiry_add(buffers->inquiry, FINDING_BAD_BUFFER, certainty, call, summary);
+        finding =
+            inquiry_add(buffers->inquiry, FINDING_BAD_BUFFER, CERTAINTY_PROVEN, call, summary);
         finding_detail(finding, "%s", detail);
         repeats_add(&buffers->bad, key, finding);
     }
@@ -60,17 +62,19 @@ static bool check_range(struct buffers *buffers, const struct call *call,
         (buffer->placement == BUFFER_ALLOCATED && offset <= buffer->size &&
          bytes <= buffer->size - offset))
         return true;
+    bool finished = call->state == CALL_FINISHED;
+    buffers->reaches_host_memory |= finished && buffer->placement == BUFFER_NOWHERE;
+    // Past the end of a mapping it would have faulted, so the mapping must have grown.
+    if (finished && buffer->memory == MEMORY_VIRTUAL)
+        return true;
     if (buffer->placement == BUFFER_ALLOCATED) {
-        report_bad(buffers, call, CERTAINTY_PROVEN,
-                   words_format("a %s buffer that is too short", name).text,
+        report_bad(buffers, call, words_format("a %s buffer that is too short", name).text,
                    words_format("The call uses %s from offset %s of an allocation of %s.",
                                 words_plural(bytes, "byte").text, words_count(offset).text,
                                 words_plural(buffer->size, "byte").text)
                        .text);
-    } else if (call->state != CALL_FINISHED) {
-        // Where the GPU can reach ordinary host memory, such a call finishes and is right.
-        report_bad(buffers, call, CERTAINTY_PROVEN,
-                   words_format("a %s buffer outside any allocation", name).text,
+    } else if (!buffers->reaches_host_memory) {
+        report_bad(buffers, call, words_format("a %s buffer outside any allocation", name).text,
                    words_format("The driver knows no memory at %#" PRIx64 ". It may have been "
                                 "freed, or an offset may have wrapped in 32 bits.",
                                 buffer->address)
@@ -100,7 +104,7 @@ static void check_overlap(struct buffers *buffers, const struct call *call, uint
             call->type == RECORD_ALL_TO_ALL && read > call_segment_bytes(call);
         return;
     }
-    report_bad(buffers, call, CERTAINTY_PROVEN, "overlapping buffers",
+    report_bad(buffers, call, "overlapping buffers",
                words_format("The send buffer starts %" PRId64 " bytes from the receive buffer. For "
                             "a call in place that must be %" PRId64 ".",
                             (int64_t)(send - recv), (int64_t)in_place_offset(call))
@@ -112,8 +116,14 @@ void buffers_see_call(struct buffers *buffers, const struct call *call)
     if (!call->operation || !call->member || call->after_abort)
         return;
     uint64_t read = call_bytes_read(call), written = call_bytes_written(call);
-    if (check_range(buffers, call, &call->send, read, "send") &&
-        check_range(buffers, call, &call->recv, written, "receive"))
+    if (call->count != UNKNOWN_NUMBER && call->count > INT64_MAX &&
+        call->type != RECORD_GRAPH_LAUNCH)
+        report_bad(buffers, call, "a negative count",
+                   words_format("The count is %" PRId64 ", as when a product overflows in 32 bits.",
+                                (int64_t)call->count)
+                       .text);
+    else if (check_range(buffers, call, &call->send, read, "send") &&
+             check_range(buffers, call, &call->recv, written, "receive"))
         check_overlap(buffers, call, read, written);
 }
 

@@ -68,6 +68,8 @@ static bool was_cut_by_abort(const struct circle *circle)
 void circles_see(struct circles *circles, const struct circle *circle)
 {
     const struct call *buffered = circle->buffered;
+    if (buffered && buffered->count == 0)
+        return;
     for (size_t i = 0; buffered && i < circle->count; i++)
         if (call_is_unfinished(circle->steps[i].waiter))
             return;

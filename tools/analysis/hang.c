@@ -3,13 +3,14 @@
 #include "tools/analysis/absence.h"
 #include "tools/analysis/failures.h"
 #include "tools/analysis/history.h"
-#include "tools/analysis/setup.h"
+#include "tools/analysis/stall.h"
 #include "tools/analysis/words.h"
 
 struct hang {
     struct inquiry *inquiry;
     struct circles *circles;
-    GHashTable *longest; // struct finding to the struct site with its longest wait
+    GHashTable *longest;    // struct finding to the struct site with its longest wait
+    GHashTable *even_sites; // those that absence_report_uneven() found nothing in
     struct finding *uneven, *stall;
     bool found; // some cause has a finding that names it
 };
@@ -83,116 +84,16 @@ static struct finding *earlier_finding(const struct inquiry *inquiry, const stru
     return NULL;
 }
 
-// Stalls
-
-// The ranks in each role, over all the sites of a cause.
-struct cast {
-    GArray *of_role[PARTY_UNSEEN + 1];
-    bool running, imported;
-};
-
-static struct cast cast_of(const struct cause *cause)
-{
-    struct cast cast = {0};
-    for (size_t i = 0; i < G_N_ELEMENTS(cast.of_role); i++)
-        cast.of_role[i] = rank_set_new();
-    for (guint i = 0; i < cause->sites->len; i++) {
-        const struct site *site = cause->sites->pdata[i];
-        for (uint32_t j = 0; j < site->count; j++) {
-            const struct party *party = &site->parties[j];
-            // A member that cannot be named is still one that was not seen.
-            rank_set_add(cast.of_role[party->role], party->rank ?: &(struct rank){.number = -1});
-            cast.running |= party->call && party->call->process->status.end == TAPE_END_RUNNING;
-            cast.imported |= party->call && party->call->process->origin == PROCESS_IMPORTED;
-        }
-    }
-    return cast;
-}
-
-static const char *role_words(enum party_role role)
-{
-    return role == PARTY_IN_CALL       ? "never returned from "
-           : role == PARTY_NOT_STARTED ? "never started "
-           : role == PARTY_PASSED      ? "finished "
-                                       : "waits in ";
-}
-
-static char *stall_summary(const struct cast *cast, const struct site *site,
-                           const GArray **culprits)
-{
-    const GArray *unstarted = cast->of_role[PARTY_NOT_STARTED],
-                 *in_call = cast->of_role[PARTY_IN_CALL];
-    struct words call = words_call_on_comm(site->shown);
-    if (unstarted->len) {
-        *culprits = unstarted;
-        return g_strdup_printf("the kernel of %s never started on %s", call.text,
-                               words_ranks(unstarted).text);
-    }
-    if (cast->of_role[PARTY_UNSEEN]->len)
-        return g_strdup_printf("%s never finished, and the trace does not show all its ranks",
-                               call.text);
-    if (!in_call->len)
-        return g_strdup_printf(
-            "all ranks entered %s with matching arguments, and it never finished%s", call.text,
-            cast->of_role[PARTY_PASSED]->len ? " on some" : "");
-    // Setting up a connection keeps both ends in the call, so only a lone rank is singled out.
-    if (in_call->len == 1 && site->count > 1)
-        *culprits = in_call;
-    return g_strdup_printf("the host call %s never returned on %s", call.text,
-                           words_ranks(in_call).text);
-}
-
-static struct finding *report_stall(struct hang *hang, const struct cause *cause,
-                                    const struct cast *cast)
-{
-    const struct site *site = cause->sites->pdata[0];
-    for (guint i = cause->sites->len; i-- > 0;)
-        for (uint32_t j = 0; j < ((const struct site *)cause->sites->pdata[i])->count; j++)
-            if (((const struct site *)cause->sites->pdata[i])->parties[j].role == PARTY_NOT_STARTED)
-                site = cause->sites->pdata[i];
-    const GArray *culprits = NULL, *unseen = cast->of_role[PARTY_UNSEEN];
-    g_autofree char *summary = stall_summary(cast, site, &culprits);
-    bool sure = !unseen->len && !cast->running && !cast->imported;
-    struct finding *finding = inquiry_add_at(
-        hang->inquiry, is_creation(site->shown->type) ? FINDING_INIT_INCOMPLETE : FINDING_STALLED,
-        sure ? CERTAINTY_PROVEN : CERTAINTY_SUSPECT, site, summary);
-    if (culprits)
-        g_array_append_vals(finding->culprits, culprits->data, culprits->len);
-    for (int role = PARTY_BEHIND; role >= PARTY_PASSED; role--)
-        for (uint32_t i = 0; i < site->count; i++)
-            if (site->parties[i].call && (int)site->parties[i].role == role)
-                finding_show_call(finding, site->parties[i].call,
-                                  role_words(site->parties[i].role));
-    if (unseen->len && g_array_index(unseen, int32_t, 0) >= 0)
-        finding_detail(finding, "The trace lacks this part of %s, where the cause may be.",
-                       words_ranks(unseen).text);
-    if (cast->of_role[PARTY_NOT_STARTED]->len)
-        finding_next(finding, "look at what else is on that stream: a kernel that does not end, a "
-                              "host function, or a GPU in trouble (dmesg shows Xid errors)");
-    else if (!culprits && !unseen->len && !setup_explain(hang->inquiry->setup, finding))
-        finding_next(finding, "the program's calls agree, so check the network and the GPUs, and "
-                              "run with NCCL_DEBUG=WARN");
-    return finding;
-}
-
 // A stall that names nobody may just be the far end of another cause, so those come last.
 static void judge_stall(struct hang *hang, const struct cause *cause, bool anonymous_ones)
 {
-    struct cast cast = cast_of(cause);
-    bool names_someone =
-        cast.of_role[PARTY_NOT_STARTED]->len ||
-        (cast.of_role[PARTY_IN_CALL]->len == 1 && !cast.of_role[PARTY_UNSEEN]->len);
-    // A log that lacks a rank shows nothing about a hang.
-    bool shows = !cast.imported || !cast.of_role[PARTY_UNSEEN]->len;
-    if (shows && names_someone != anonymous_ones) {
-        struct finding *finding = earlier_finding(hang->inquiry, cause) ?: hang->stall;
-        if (!finding && (names_someone || !hang->found))
-            finding = hang->stall = report_stall(hang, cause, &cast);
-        if (finding)
-            attach(hang, finding, cause);
-    }
-    for (size_t i = 0; i < G_N_ELEMENTS(cast.of_role); i++)
-        g_array_unref(cast.of_role[i]);
+    if (stall_names_someone(cause) == anonymous_ones)
+        return;
+    struct finding *finding = earlier_finding(hang->inquiry, cause) ?: hang->stall;
+    if (!finding && (!anonymous_ones || !hang->found))
+        finding = hang->stall = stall_report(hang->inquiry, cause);
+    if (finding)
+        attach(hang, finding, cause);
 }
 
 // Absences
@@ -207,13 +108,16 @@ struct absences {
 static struct finding *judge_uneven(struct hang *hang, const struct site *site)
 {
     struct inquiry *inquiry = hang->inquiry;
-    if (!site->lane || inquiry->of_lane[site->lane->index])
-        return site->lane && hang->uneven == inquiry->of_lane[site->lane->index] ? hang->uneven
-                                                                                 : NULL;
+    if (!site->lane)
+        return NULL;
+    if (inquiry->of_lane[site->lane->index])
+        return inquiry->of_lane[site->lane->index] == hang->uneven ? hang->uneven : NULL;
+    if (hang->uneven && !hang->uneven->culprits->len)
+        return hang->uneven;
     if (hang->uneven)
-        return held_against_party(inquiry, site)
-                   ?: hang->uneven->culprits->len ? NULL
-                                                  : hang->uneven;
+        return held_against_party(inquiry, site);
+    if (!g_hash_table_add(hang->even_sites, (void *)site))
+        return NULL;
     hang->uneven = inquiry->of_lane[site->lane->index] = absence_report_uneven(inquiry, site);
     if (hang->uneven)
         inquiry_holds_against_culprits(inquiry, hang->uneven);
@@ -248,10 +152,10 @@ static struct finding *report_absences(struct hang *hang, const struct absences 
     // Whatever else was found is what made them fail or give up.
     if (hang->found || (inquiry->verdict->findings->len && absences->errors->len))
         return inquiry->verdict->findings->pdata[0];
-    return failures_report(inquiry->failures, FAILURE_UNCLEAR, absences->errors)
-               ?: absences->aborted->len
-                  ? absence_report(inquiry, absences->aborted)
-                  : failures_report(inquiry->failures, FAILURE_REMOTE, absences->errors);
+    struct finding *finding = failures_report(inquiry->failures, FAILURE_UNCLEAR, absences->errors);
+    if (!finding && absences->aborted->len)
+        finding = absence_report(inquiry, absences->aborted);
+    return finding ?: failures_report(inquiry->failures, FAILURE_REMOTE, absences->errors);
 }
 
 static void judge_absences(struct hang *hang, const GPtrArray *causes)
@@ -346,7 +250,12 @@ static void describe_waits(const struct hang *hang)
 
 void hang_judge(struct inquiry *inquiry, struct circles *circles, const GPtrArray *sites)
 {
-    struct hang hang = {inquiry, circles, g_hash_table_new(NULL, NULL), NULL, NULL, false};
+    struct hang hang = {
+        .inquiry = inquiry,
+        .circles = circles,
+        .longest = g_hash_table_new(NULL, NULL),
+        .even_sites = g_hash_table_new(NULL, NULL),
+    };
     const GPtrArray *causes = waits_causes(inquiry->waits, is_explained, &hang);
     for (guint i = 0; i < causes->len; i++) {
         const struct cause *cause = causes->pdata[i];
@@ -368,4 +277,5 @@ void hang_judge(struct inquiry *inquiry, struct circles *circles, const GPtrArra
     note_short_waits(&hang, sites);
     describe_waits(&hang);
     g_hash_table_unref(hang.longest);
+    g_hash_table_unref(hang.even_sites);
 }

@@ -57,6 +57,12 @@ static inline const struct row *history_row(const struct history *history, size_
 
 const struct token *row_token(const struct row *row, uint32_t slot);
 
+static inline const struct token *history_token(const struct history *history, size_t row,
+                                                uint32_t slot)
+{
+    return row_token(history_row(history, row), slot);
+}
+
 // Enough of a call to be put into words.
 struct call history_call(const struct history *history, size_t row, uint32_t slot);
 

@@ -1,0 +1,230 @@
+// Works out each rank's part at each site, once the walk is over.
+#include "format/model/sites.h"
+
+// A tape that ends this long before its peers stopped finishing shared operations was cut.
+static const uint64_t OUTRUN_LIMIT = 3 * G_USEC_PER_SEC / 2;
+static const uint64_t HEARTBEAT = G_USEC_PER_SEC;
+
+static bool is_closing_group(const struct waits *waits, const struct call *call)
+{
+    for (size_t i = 0; i < call->process->rank_count; i++) {
+        const GPtrArray *blocked = waits->ranks[call->process->ranks[i]->index].blocked;
+        for (guint j = 0; blocked && j < blocked->len; j++) {
+            const struct call *other = blocked->pdata[j];
+            if (other->type == RECORD_GROUP_END && other->thread == call->thread &&
+                other->position > call->position)
+                return true;
+        }
+    }
+    return false;
+}
+
+static enum party_role role_of(const struct waits *waits, const struct site *site,
+                               const struct call *call)
+{
+    bool is_tail = waits->lanes[site->lane->index].tail == site;
+    if (call->after_abort)
+        return PARTY_ABSENT;
+    if (call->state == CALL_FINISHED || (call->state == CALL_UNKNOWN && !is_tail))
+        return PARTY_PASSED;
+    // An import knows neither streams nor whether an operation started.
+    if (call->state == CALL_UNKNOWN || call->process->origin == PROCESS_IMPORTED)
+        return PARTY_WAITING;
+    bool closing = call->group && !call->input.seen && is_closing_group(waits, call);
+    if (call->state == CALL_CALLED && call->returned && !closing)
+        return PARTY_ABSENT;
+    if (node_of(call)->blocker)
+        return PARTY_BEHIND;
+    if (closing || call_blocks_host(call) || call->state == CALL_CALLED)
+        return PARTY_IN_CALL;
+    return call->input.seen || node_of(call)->vague ? PARTY_WAITING : PARTY_NOT_STARTED;
+}
+
+// A rank that goes on finishing other operations is not waiting yet, unless its host is.
+static uint64_t wait_start(const struct waits *waits, const struct call *call)
+{
+    const struct rank_waits *rank = &waits->ranks[call->rank->index];
+    uint64_t start = rank->progress <= call->aborted ? rank->progress : 0;
+    for (guint i = 0; rank->blocked && i < rank->blocked->len; i++) {
+        const struct call *host = rank->blocked->pdata[i];
+        if (host == call)
+            start = 0;
+        const struct node *blocker = node_of(host)->blocker;
+        if (blocker && &blocker->call == call)
+            start = MIN(start, later(0, host->entered));
+    }
+    return MAX(start, arrival(call));
+}
+
+static uint64_t wait_end(const struct call *call, uint64_t otherwise)
+{
+    return call->aborted != UNKNOWN_NUMBER ? call->aborted : otherwise;
+}
+
+uint64_t party_lifetime(const struct waits *waits, const struct party *party)
+{
+    const struct call *call = party->call;
+    return elapsed(wait_start(waits, call), wait_end(call, call->process->last_time));
+}
+
+static void time_party(const struct waits *waits, struct party *party)
+{
+    const struct call *call = party->call;
+    // Only a heartbeat vouches that the GPU made no progress.
+    uint64_t end =
+        party->role == PARTY_IN_CALL ? call->process->last_time : call->process->last_heartbeat;
+    if (party_waits(party) && call->process->timed && call->process->origin != PROCESS_IMPORTED)
+        party->waited = elapsed(wait_start(waits, call), wait_end(call, end));
+}
+
+// A rank that turned up only when another had given up was absent at the time that matters.
+static void find_latecomers(const struct waits *waits, struct site *site)
+{
+    const struct party *quitter = NULL;
+    for (uint32_t i = 0; i < site->count; i++) {
+        const struct party *party = &site->parties[i];
+        if (party->role == PARTY_WAITING && party->call->state == CALL_ABORTED &&
+            party->waited >= waits->patience && (!quitter || party->idle < quitter->idle))
+            quitter = party;
+    }
+    for (uint32_t i = 0; quitter && i < site->count; i++) {
+        struct party *party = &site->parties[i];
+        if (party->call && party->role != PARTY_BEHIND &&
+            party->idle >= quitter->idle + MAX(quitter->waited - HEARTBEAT, waits->patience)) {
+            party->role = PARTY_ABSENT;
+            party->waited = 0;
+        }
+    }
+}
+
+static void sum_up(struct waits *waits, struct site *site)
+{
+    bool waits_without_clock = false;
+    for (uint32_t i = 0; i < site->count; i++) {
+        const struct party *party = &site->parties[i];
+        bool in_nccl = party->role == PARTY_WAITING || party->role == PARTY_IN_CALL;
+        site->absent += party->role == PARTY_ABSENT;
+        if (party->call && (!site->shown || (in_nccl && party->waited > site->longest)))
+            site->shown = party->call;
+        if (in_nccl)
+            site->longest = MAX(site->longest, party->waited);
+        waits_without_clock |= in_nccl && party->call->process->origin == PROCESS_IMPORTED;
+    }
+    site->hung = site->longest >= waits->patience || waits_without_clock;
+    waits->longest = MAX(waits->longest, site->longest);
+}
+
+static void judge_match(struct waits *waits, struct site *site)
+{
+    bool outrun = waits->lanes[site->lane->index].outrun > OUTRUN_LIMIT;
+    for (uint32_t i = 0; i < site->count; i++) {
+        struct party *party = &site->parties[i];
+        if (party->call) {
+            party->role = role_of(waits, site, party->call);
+            time_party(waits, party);
+        } else if (party->role == PARTY_ABSENT && outrun &&
+                   party->rank->process->status.end == TAPE_END_UNKNOWN) {
+            party->role = PARTY_UNSEEN;
+        }
+    }
+    find_latecomers(waits, site);
+}
+
+// Meetings
+
+static uint64_t times_made(const struct waits *waits, const struct member *member,
+                           enum meeting meeting)
+{
+    const struct tally *tally = g_hash_table_lookup(waits->tallies, member);
+    return tally ? tally->made[meeting] : 0;
+}
+
+static bool has_formed(const struct waits *waits, const struct comm *comm)
+{
+    for (uint32_t i = 0; i < comm->size; i++)
+        if (comm->members[i].operations || times_made(waits, &comm->members[i], MEETING_INIT))
+            return true;
+    return false;
+}
+
+static struct site *meeting_new(struct waits *waits, const struct member *caller,
+                                enum meeting meeting)
+{
+    const struct comm *comm = caller->comm;
+    struct site *site = site_new(waits, comm, comm->size + (uint32_t)comm->stray_count);
+    uint64_t needed = times_made(waits, caller, meeting);
+    bool joining = meeting == MEETING_INIT && !has_formed(waits, comm);
+    for (uint32_t i = 0; site && i < site->count; i++) {
+        const struct member *member =
+            i < comm->size ? &comm->members[i] : &comm->strays[i - comm->size];
+        const struct process *process = member->rank ? member->rank->process : NULL;
+        enum party_role role = PARTY_PASSED;
+        if (!member_observed(member))
+            role = joining && member->rank ? PARTY_ABSENT : PARTY_UNSEEN;
+        else if (meeting != MEETING_INIT && times_made(waits, member, meeting) < needed)
+            role = facts_of(process)->lost_calls ? PARTY_UNSEEN : PARTY_ABSENT;
+        if (role == PARTY_ABSENT && process && !process_end_is_known(process))
+            role = PARTY_UNSEEN;
+        site->parties[i] = (struct party){.member = member, .rank = member->rank, .role = role};
+    }
+    return site;
+}
+
+static void join_meeting(struct waits *waits, GHashTable *meetings, const struct call *call)
+{
+    enum meeting meeting = meeting_of(call);
+    const struct member *member = meeting == MEETINGS ? NULL : meeting_member(call);
+    if (!member || call->type == RECORD_COMM_ABORT || node_of(call)->blocker)
+        return;
+    const struct comm *comm = member->comm;
+    uint64_t round = meeting == MEETING_INIT ? 0 : times_made(waits, member, meeting);
+    void *key = GSIZE_TO_POINTER(hash_mix(hash_mix(comm->index, round), meeting));
+    struct site *site = g_hash_table_lookup(meetings, key) ?: meeting_new(waits, member, meeting);
+    if (!site)
+        return;
+    g_hash_table_insert(meetings, key, site);
+    bool seated =
+        (uint32_t)member->position < comm->size && member == &comm->members[member->position];
+    struct party *party = &site->parties[seated ? (size_t)member->position
+                                                : comm->size + (size_t)(member - comm->strays)];
+    if (party->call)
+        return;
+    site_seat(waits, site, party, call);
+    bool in_open_group =
+        call->state == CALL_CALLED && call->returned && !is_closing_group(waits, call);
+    party->role = in_open_group ? PARTY_ABSENT : PARTY_IN_CALL;
+    time_party(waits, party);
+}
+
+static void find_meetings(struct waits *waits)
+{
+    for (guint i = 0; i < waits->joining->len; i++) {
+        const struct call *call = waits->joining->pdata[i];
+        if (!times_made(waits, call->member, MEETING_INIT) && !call->after_abort &&
+            !(call->process->exited && !call->process->exit_status))
+            waits_note_blocked(waits, call);
+    }
+    g_autoptr(GHashTable) meetings = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < waits->run->rank_count; i++)
+        for (guint j = 0; waits->ranks[i].blocked && j < waits->ranks[i].blocked->len; j++)
+            join_meeting(waits, meetings, waits->ranks[i].blocked->pdata[j]);
+}
+
+const GPtrArray *waits_finish(struct waits *waits)
+{
+    for (guint i = 0; i < waits->sites->len; i++)
+        judge_match(waits, waits->sites->pdata[i]);
+    find_meetings(waits);
+    bool import_lacks_a_call = false;
+    for (guint i = 0; i < waits->sites->len; i++) {
+        struct site *site = waits->sites->pdata[i];
+        sum_up(waits, site);
+        import_lacks_a_call |= site->hung && site->absent && site->longest < waits->patience;
+    }
+    // An import's unfinished calls may be stale, so they count only where no call is missing.
+    for (guint i = 0; import_lacks_a_call && i < waits->sites->len; i++) {
+        struct site *site = waits->sites->pdata[i];
+        site->hung &= site->absent || site->longest >= waits->patience;
+    }
+    return waits->sites;
+}
