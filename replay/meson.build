@@ -36,6 +36,7 @@ replayer = executable(
     'run/libraries.c',
     'run/memory.c',
     'run/operations.c',
+    'run/order.c',
     'run/pacer.c',
     'run/payloads.c',
     'run/perform.c',

@@ -21,12 +21,13 @@ from support.capture import (
     trace_problems,
 )
 from support.machine import FOLDED_BY_THREAD
+from support.replay import replay_problems
 
 pytestmark = pytest.mark.time_limit(150)
 
 
 @pytest.fixture
-def compare(launch):
+def compare(launch, nccltape):
     """Runs scenarios with and without the shim, and reports all that is wrong at once."""
 
     def run(script, scenarios, *, env=None, python_stacks=True, side_by_side=True, **options):
@@ -48,6 +49,8 @@ def compare(launch):
         files = Counter((call["source"] or {}).get("file") or "?" for call in calls)
         if python_stacks and {Path(file).parent for file in files} != {PYTHON_JOBS}:
             problems.append(f"calls by source file: {files}")
+        library = ["--nccl", job.machine.nccl(options["nccl"])] if options.get("nccl") else []
+        problems += replay_problems(nccltape, job.trace, *library)
         assert not problems, "\n".join(problems)
         assert len(results(job)) == 2 * len(scenarios.split())
         return job, calls
@@ -133,10 +136,11 @@ def test_ctypes_client_with_step_marks(compare, nccl):
 AGGREGATED = (
     "all_reduce all_gather broadcast reduce_scatter reduce alltoall scatter gather sendrecv"
 )
+REPLAYED = ("all_reduce", "alltoall", "sendrecv")
 
 
 @pytest.fixture
-def nccl_tests(launch, request):
+def nccl_tests(launch, nccltape, request):
     """Runs one binary under mpirun, and returns its operations once all is found in order."""
     folder = request.config.option.nccl_tests
     if not folder or not shutil.which("mpirun"):
@@ -158,6 +162,8 @@ def nccl_tests(launch, request):
             show_warnings(job)
         calls = operations(job)
         problems = trace_problems(job, calls)
+        if binary in REPLAYED:
+            problems += replay_problems(nccltape, job.trace)
         assert "Out of bounds values : 0 OK" in job.stdout()
         assert not problems, "\n".join(problems)
         return calls

@@ -127,6 +127,12 @@ static bool note_step(struct layout *layout, const struct plan *plan, struct ste
         note_device(layout, plan_sibling(plan, step->comm, i)->device);
     if (step->stream && step->stream->device)
         note_device(layout, step->stream->device);
+    // NCCL runs the collectives of a single rank on their streams, in no order.
+    if (step_is_operation(step) && step->comm->nranks > 1) {
+        void **latest = &step->comm->object.handle;
+        layout->comms_change_streams |= *latest && *latest != step->stream;
+        *latest = step->stream;
+    }
     if (step_is_operation(step) && !step->stream->object.handle) {
         step->stream->object.handle = layout;
         device->streams++;

@@ -33,6 +33,7 @@ struct layout {
     uint64_t steps, operations;
     uint64_t last_work; // the index of the last step that is an operation or makes a communicator
     uint32_t threads;
+    bool comms_change_streams; // some communicator is used on more than one stream
     bool several_ranks;
     int32_t some_rank;
     unsigned assumptions;

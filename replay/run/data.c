@@ -150,4 +150,5 @@ void data_check(struct actor *actor, struct issued *issued, size_t count)
                                graph ? graph->launch_word : 0),
                      "checking a buffer");
     }
+    order_after_checks(actor, issued, count);
 }

@@ -139,8 +139,10 @@ int perform_operation(struct actor *actor, const struct step *step)
 
     // NCCL runs a collective of one rank at once, even inside a group.
     bool at_once = !actor->in_group || (step->comm->nranks == 1 && is_collective(step->type));
-    if (at_once)
+    if (at_once) {
+        order_before_fills(actor, issued, 1);
         prepare(actor, issued);
+    }
     int result = BLOCKING(actor, call(step, &arguments));
     struct live_graph *graph = step->captured ? step->graph->handle : NULL;
     issued->number = graph ? ++graph->operations : annotate(ANNOTATE_LAST_OPERATION, NULL);
@@ -163,12 +165,15 @@ int perform_group_call(struct actor *actor, const struct step *step)
     if (actor->in_group)
         return nccl.GroupStart();
     bool runs = step->type == RECORD_GROUP_END;
-    for (guint i = 0; runs && i < actor->issued->len; i++) {
-        struct issued *issued = &g_array_index(actor->issued, struct issued, i);
-        actor_sit(actor, seat_of(actor->player, issued->step.device));
-        stream_use(actor, &issued->step);
-        prepare(actor, issued);
+    struct issued *issued = (struct issued *)actor->issued->data;
+    guint count = runs ? actor->issued->len : 0;
+    for (guint i = 0; i < count; i++) {
+        actor_sit(actor, seat_of(actor->player, issued[i].step.device));
+        stream_use(actor, &issued[i].step);
     }
+    order_before_fills(actor, issued, count);
+    for (guint i = 0; i < count; i++)
+        prepare(actor, &issued[i]);
     struct worker *worker = actor->player->worker;
     bool joins = actor->group_joins;
     actor->group_joins = false;

@@ -36,6 +36,8 @@ struct live_comm {
     bool nonblocking, pending;
     bool joining;            // what is pending is its making
     struct live_comm *maker; // the parent, while a split or shrink is pending
+    GArray *marks;           // see order.c
+    uint64_t round;
     uint64_t collectives;
     GHashTable *messages; // how many were sent to, and received from, each peer
 };
@@ -179,6 +181,10 @@ int perform_operation(struct actor *actor, const struct step *step);
 int perform_group_call(struct actor *actor, const struct step *step);
 // Launches the checks that waited for communicators that do not block.
 void operations_catch_up(struct actor *actor);
+
+// order.c
+void order_before_fills(struct actor *actor, const struct issued *issued, size_t count);
+void order_after_checks(struct actor *actor, const struct issued *issued, size_t count);
 
 // data.c
 void data_fill(struct actor *actor, struct issued *issued);

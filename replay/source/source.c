@@ -6,7 +6,7 @@
 
 enum {
     FEW_OPERATIONS = 8,
-    FEW_COMMS = 16,
+
     SPARE_BYTES = 256 << 20,
     DISTINCT_STATEMENTS_MAX = 1 << 20
 };
@@ -230,21 +230,24 @@ static const char *write_rank(struct program *program, struct plan *plan,
 static void name_meetings(struct program *program, const struct trace *script)
 {
     g_autoptr(GHashTable) members = g_hash_table_new(NULL, NULL); // by lineage, a hash
+    bool shared = true;
     for (size_t i = 0; i < trace_tape_count(script); i++) {
         struct tape_reader *reader;
         if (tape_reader_open(script, i, &reader))
             continue;
+        gsize latest = 0;
         for (struct record record; tape_read(reader, &record) > 0;) {
             if (record.type != RECORD_COMM || record.restated)
                 continue;
             void *lineage = GSIZE_TO_POINTER(record_get(&record, FIELD_LINEAGE, 0));
+            shared &= GPOINTER_TO_SIZE(lineage) > latest;
+            latest = GPOINTER_TO_SIZE(lineage);
             gsize hash = GPOINTER_TO_SIZE(g_hash_table_lookup(members, lineage));
             g_hash_table_insert(members, lineage,
                                 GSIZE_TO_POINTER((hash + i + 1) * 0x9e3779b97f4a7c15U >> 1));
         }
         tape_reader_close(reader);
     }
-    bool shared = g_hash_table_size(members) > FEW_COMMS;
     g_autoptr(GHashTable) names = g_hash_table_new(NULL, NULL);
     GHashTableIter each;
     void *lineage, *hash;

@@ -40,6 +40,7 @@ jobs = {
     'cases/sequence.c',
   ),
   'script': files('script.c'),
+  'workloads': files('workloads.c'),
 }
 
 foreach name, sources : jobs

@@ -21,6 +21,7 @@ struct choosing {
     struct selection *selection;
     struct comm_facts *comms;
     struct process_facts *processes;
+    struct window *windows; // by rank
     struct lane_tail *lanes;
     GHashTable *open_groups;    // by thread: the `returned` of each communicator made in it
     GHashTable *latest_members; // by thread: whose operation it last made

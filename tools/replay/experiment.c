@@ -154,10 +154,30 @@ static void add_notes(struct experiment *experiment)
     if (process_fact(run->processes[0], FACT_UNSEEN_GROUPS))
         g_ptr_array_add(notes, g_strdup("The replay assumed the groups that the import inferred."));
     if (experiment->placement->fold == FOLD_PROCESSES && experiment->selection->shared_threads)
-        g_ptr_array_add(notes,
-                        g_strdup("Ranks that shared a process now have one each, so a hang "
-                                 "caused by one thread waiting for several GPUs cannot show. "
-                                 "That takes a GPU a rank, or --fold threads."));
+        g_ptr_array_add(
+            notes,
+            g_strdup("Ranks that shared a thread now have a process each, so none waits while that "
+                     "thread is "
+                     "busy with another. To keep that order, use a GPU a rank or --fold threads."));
+}
+
+static bool is_no_later(void *finding, const struct match *match)
+{
+    return match->order <= ((const struct finding *)finding)->order;
+}
+
+// The made-up data of later operations would look like a job that had got over its NaN.
+static int stop_at_nonfinite(struct experiment *experiment, struct cut cut)
+{
+    struct finding *first = cut.verdict->findings->len ? cut.verdict->findings->pdata[0] : NULL;
+    if (!first || first->kind != FINDING_NONFINITE)
+        return 0;
+    cut.context = first;
+    cut.keeps_match = is_no_later;
+    g_clear_pointer(&experiment->selection, selection_free);
+    g_ptr_array_add(experiment->notes,
+                    g_strdup("The replay ends with the first operation that was not finite."));
+    return selection_make(&cut, &experiment->selection);
 }
 
 static int prepare(struct experiment *experiment, struct cut cut)
@@ -176,6 +196,8 @@ static int prepare(struct experiment *experiment, struct cut cut)
         return fail("the trace holds no payload; record with --payload");
     if (setup->data == DATA_MODE_LIMIT)
         setup->data = usual_data(like, experiment->selection->has_payloads);
+    if (setup->data == DATA_PAYLOAD && !setup->like && stop_at_nonfinite(experiment, cut) != 0)
+        return STATUS_TROUBLE;
     struct placement_request request = request_of(experiment);
     if (placement_make(&request, &experiment->placement) != 0)
         return STATUS_TROUBLE;

@@ -25,8 +25,13 @@ struct ungrouped {
     uint64_t position;
 };
 
-struct process_facts {
+// The part of a rank's tape that a range covers.
+struct window {
     bool anchored, opened, closed;
+    uint64_t first, last;
+};
+
+struct process_facts {
     uint64_t last_call_time;
     GArray *not_run; // of struct ungrouped: operations whose group's fate is still to come
 };
@@ -49,8 +54,7 @@ static bool is_kept(const struct choosing *choosing, const struct rank *rank)
 static void follow_range(struct choosing *choosing, const struct call *call)
 {
     const struct cut *cut = choosing->cut;
-    struct process_facts *facts = &choosing->processes[call->process->index];
-    struct chosen_process *chosen = &choosing->selection->processes[call->process->index];
+    struct window *window = &choosing->windows[call->rank->index];
     uint64_t number = call->step;
     if (cut->by == CUT_BY_SEQUENCE) {
         bool marks = call->member && call->member->comm == cut->anchor && !call->capture &&
@@ -60,21 +64,40 @@ static void follow_range(struct choosing *choosing, const struct call *call)
     }
     if (number == UNKNOWN_NUMBER)
         return;
-    facts->anchored = choosing->anchor_seen = true;
-    if (!facts->opened && number >= cut->range.first) {
-        facts->opened = true;
-        chosen->first = call->position;
+    window->anchored = choosing->anchor_seen = true;
+    if (!window->opened && number >= cut->range.first) {
+        window->opened = true;
+        window->first = call->position;
     }
-    if (!facts->closed && number > cut->range.last) {
-        facts->closed = true;
-        chosen->last = call->position ? call->position - 1 : 0;
+    if (!window->closed && number > cut->range.last) {
+        window->closed = true;
+        window->last = call->position ? call->position - 1 : 0;
     }
 }
 
 static bool in_range(const struct choosing *choosing, const struct call *call)
 {
-    const struct chosen_process *chosen = &choosing->selection->processes[call->process->index];
-    return call->position >= chosen->first && call->position <= chosen->last;
+    if (choosing->cut->by == CUT_WHOLE || !call->rank)
+        return true;
+    const struct window *window = &choosing->windows[call->rank->index];
+    return window->opened && call->position >= window->first &&
+           (!window->closed || call->position <= window->last);
+}
+
+// A process's CUDA calls are kept wherever one of its ranks is in range, or has no part in setting
+// it.
+static void join_windows(const struct choosing *choosing, const struct process *process,
+                         struct chosen_process *chosen)
+{
+    chosen->first = UINT64_MAX;
+    chosen->last = 0;
+    for (size_t i = 0; i < process->rank_count; i++) {
+        const struct window *window = &choosing->windows[process->ranks[i]->index];
+        if (window->opened || !window->anchored) {
+            chosen->first = MIN(chosen->first, window->first);
+            chosen->last = MAX(chosen->last, window->closed ? window->last : UINT64_MAX);
+        }
+    }
 }
 
 // Any other error came from outside the program. The call would succeed here, and then wait.
@@ -138,7 +161,7 @@ static void visit_call(void *context, const struct call *call)
     uint64_t time = call->left != UNKNOWN_NUMBER ? call->left : call->entered;
     if (time != UNKNOWN_NUMBER)
         choosing->processes[call->process->index].last_call_time = time;
-    if (cut->by != CUT_WHOLE)
+    if (cut->by != CUT_WHOLE && call->rank)
         follow_range(choosing, call);
     comms_note_call(choosing, call);
 
@@ -159,7 +182,7 @@ static bool match_in_range(const struct choosing *choosing, const struct match *
     for (uint32_t slot = 0; slot < match->size; slot++) {
         const struct call *call = match->calls[slot];
         if (!call || (choosing->cut->by == CUT_BY_SEQUENCE &&
-                      !choosing->processes[call->process->index].anchored))
+                      !choosing->windows[call->rank->index].anchored))
             continue;
         if (!in_range(choosing, call))
             return false;
@@ -346,8 +369,7 @@ static void conclude(struct choosing *choosing)
         const GArray *not_run = choosing->processes[i].not_run;
         for (guint j = 0; !selection->unmatched && j < not_run->len; j++)
             drop(choosing, i, g_array_index(not_run, struct ungrouped, j).position);
-        if (choosing->cut->by == CUT_BY_SEQUENCE && !choosing->processes[i].anchored)
-            selection->processes[i].first = 0;
+        join_windows(choosing, selection->run->processes[i], &selection->processes[i]);
     }
     comms_choose(choosing);
     note_missing_ranks(selection);
@@ -366,8 +388,6 @@ static struct selection *selection_new(const struct cut *cut)
         selection->processes[i] = (struct chosen_process){
             .dropped = bits_new(),
             .borrowed = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-            .first = cut->by == CUT_WHOLE ? 0 : UINT64_MAX,
-            .last = UINT64_MAX,
         };
     choose_ranks(selection, cut);
     return selection;
@@ -399,6 +419,7 @@ static int walk(struct choosing *choosing)
     choosing->open_groups =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
     choosing->latest_members = g_hash_table_new(NULL, NULL);
+    choosing->windows = g_new0(struct window, run->rank_count);
     choosing->lanes = g_new0(struct lane_tail, run_lane_count(run));
     choosing->processes = g_new0(struct process_facts, run->process_count);
     choosing->comms = g_new0(struct comm_facts, run->comm_count);
@@ -424,6 +445,7 @@ static int walk(struct choosing *choosing)
         g_free(choosing->comms[i].members);
     g_hash_table_unref(choosing->open_groups);
     g_hash_table_unref(choosing->latest_members);
+    g_free(choosing->windows);
     g_free(choosing->lanes);
     g_free(choosing->processes);
     g_free(choosing->comms);

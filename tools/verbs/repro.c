@@ -78,15 +78,11 @@ static int write_program(const struct cut *cut, enum data_mode data, FILE *out)
     for (guint i = 0; i < selection->notes->len; i++)
         inform("%s", (char *)selection->notes->pdata[i]);
     g_autoptr(GArray) parts = parts_of(selection, true);
-    bool splits = false;
-    for (guint i = 0; i < parts->len; i++) {
+    for (guint i = 0; i < parts->len; i++)
         describe_part(cut->verdict, selection, &g_array_index(parts, struct part, i));
-        splits |= g_array_index(parts, struct part, i).rank != NULL;
-    }
-    if (splits && failure_is_hang(cut->verdict))
-        warn_user(
-            "ranks that shared a process get one each, so a hang caused by one thread waiting "
-            "for several GPUs will not show");
+    if (selection->shared_threads && failure_is_hang(cut->verdict))
+        warn_user("ranks that shared a thread get a process each, so none waits while that thread "
+                  "is busy with another");
     struct excerpt_options copying = {.no_copies = !verdict_has(cut->verdict, FINDING_BUFFER_RACE)};
     catch_interrupts();
     g_autoptr(GError) error = NULL;
