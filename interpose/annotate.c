@@ -19,7 +19,10 @@ static uint64_t annotate_thread(struct thread *thread, enum annotation what,
         thread->has_stack = true;
         thread->stack = (uint32_t)record_get(record, FIELD_STACK, 0);
     } else if (!record_validate(record)) {
-        recorder_emit(record);
+        struct record copy = *record;
+        if (copy.type == RECORD_STEP)
+            record_set(&copy, FIELD_THREAD, thread->id);
+        recorder_emit(&copy);
     }
     return 0;
 }

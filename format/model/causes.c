@@ -48,6 +48,9 @@ static bool shows_absence_better(const struct site *site, const struct site *tha
         return site->hung;
     if (site->shown->process->origin == PROCESS_IMPORTED && site->absent != than->absent)
         return site->absent > than->absent;
+    if (site->shown->process->origin == PROCESS_IMPORTED &&
+        site->shown->process == than->shown->process)
+        return site->shown->position < than->shown->position;
     return site->order < than->order;
 }
 

@@ -11,6 +11,7 @@ struct allocation {
 void scope_clear(struct scope *scope)
 {
     stack_names_clear(&scope->own_stacks);
+    id_map_clear(&scope->thread_steps, NULL);
     id_map_clear(&scope->streams, g_free);
     id_map_clear(&scope->allocations, g_free);
     id_map_clear(&scope->custom_redops, free);
@@ -81,6 +82,10 @@ bool scope_update(struct scope *scope, const struct record *record)
     case RECORD_STEP:
         scope->step = record_get(record, FIELD_STEP, scope->has_step ? scope->step + 1 : 0);
         scope->has_step = true;
+        if (scope->tape->process.rank_count > 1 &&
+            record_get(record, FIELD_THREAD, 0) < MODEL_IDS_MAX)
+            id_map_set(&scope->thread_steps, record_get(record, FIELD_THREAD, 0),
+                       GSIZE_TO_POINTER(scope->step + 1));
         return true;
     default:
         return true;
@@ -221,6 +226,8 @@ bool scope_describe(struct scope *scope, const struct record *record, struct nod
     call->stack = id_map_get(&names->stacks, record_get(record, FIELD_STACK, 0));
     call->stream = stream ? &stream->stream : NULL;
     call->step = scope->has_step ? scope->step : UNKNOWN_NUMBER;
+    if (scope->thread_steps.count)
+        call->step = GPOINTER_TO_SIZE(id_map_get(&scope->thread_steps, call->thread)) - 1;
     describe_buffer(scope, record, FIELD_SEND, FIELD_SEND_ALLOCATION, &call->send);
     describe_buffer(scope, record, FIELD_RECV, FIELD_RECV_ALLOCATION, &call->recv);
     describe_extras(scope, record, node);

@@ -10,6 +10,7 @@ struct scope {
     struct id_map streams, allocations, custom_redops;
     uint64_t step;
     bool has_step;
+    struct id_map thread_steps; // one more than each thread's own, where threads are ranks
     const struct local_comm *last_comm;
     struct stream_state *last_stream;
 };

@@ -210,6 +210,12 @@ def kernel(bench: Bench) -> None:
     run_program(bench, bench.machine.build / "tests/bench/kernel")
 
 
+def importing(bench: Bench) -> None:
+    """Importing logs, and diagnosing dumps beside torchfrtrace."""
+    script = Path(__file__).with_name("importing.py")
+    run_program(bench, sys.executable, script, "--build", bench.machine.build)
+
+
 def run_program(bench: Bench, *command: object) -> None:
     bench.stop()
     words = [str(word) for word in command]
@@ -228,6 +234,7 @@ MAIN_ROWS = {
     "ddp-graph": training("ddp", graphed=True),
 }
 ROWS = MAIN_ROWS | {"bytes": tape_bytes, "threads": threads, "start": start_up, "kernel": kernel}
+ROWS |= {"import": importing}
 
 
 def parse_options() -> argparse.Namespace:

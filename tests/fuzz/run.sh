@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Runs one target under libFuzzer, ASan and UBSan. It needs clang and its runtime libraries.
 #
-#     tests/fuzz/run.sh reader|analysis [SECONDS [LIBFUZZER OPTION...]]
+#     tests/fuzz/run.sh reader|analysis|logs|dumps [SECONDS [LIBFUZZER OPTION...]]
 #
 # The corpus and any failing input stay in build/fuzz/TARGET/.
 set -euo pipefail
 
-target=${1:?reader or analysis}
+target=${1:?reader, analysis, logs or dumps}
 seconds=${2:-600}
 root=$(dirname "$(realpath "$0")")/../..
 build=$root/build/fuzz
@@ -14,11 +14,18 @@ build=$root/build/fuzz
 [[ -e $build/build.ninja ]] ||
     CC=clang meson setup "$build" "$root" -Doptimization=1 -Db_lundef=false \
         -Db_sanitize=address,undefined -Dc_args=-fsanitize=fuzzer-no-link
-ninja -C "$build" "tests/fuzz/$target"
+program=$target
+seeds=$root/tests/samples
+if [[ $target == logs || $target == dumps ]]; then
+    program=import
+    seeds=$build/seeds/$target
+    PYTHONPATH=$root/tests python3 -m support.import_seeds "$build/seeds"
+fi
+ninja -C "$build" "tests/fuzz/$program"
 
 mkdir -p "$build/$target/corpus"
 cd "$build/$target"
 export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 G_SLICE=always-malloc
 export NCCLTAPE_JOURNAL_DIR=/nonexistent
-exec "$build/tests/fuzz/$target" -max_total_time="$seconds" -max_len=65536 -timeout=10 \
-    -rss_limit_mb=2048 -close_fd_mask=3 "${@:3}" corpus "$root/tests/samples"
+exec "$build/tests/fuzz/$program" -max_total_time="$seconds" -max_len=65536 -timeout=10 \
+    -rss_limit_mb=2048 -close_fd_mask=3 "${@:3}" corpus "$seeds"

@@ -39,6 +39,7 @@ jobs = {
     'cases/payload.c',
     'cases/sequence.c',
   ),
+  'runs': files('runs.c'),
   'script': files('script.c'),
   'workloads': files('workloads.c'),
 }

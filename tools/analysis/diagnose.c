@@ -11,6 +11,7 @@
 #include "tools/analysis/history.h"
 #include "tools/analysis/lanes.h"
 #include "tools/analysis/misuse.h"
+#include "tools/analysis/queued.h"
 #include "tools/analysis/setup.h"
 #include "tools/analysis/timing.h"
 
@@ -57,6 +58,7 @@ static void see_match(void *context, const struct match *match)
     inquiry->order = match->order + 1;
     diagnosis->partial += match->present < match->size && !call_is_unfinished(match->first);
     waits_see_match(inquiry->waits, match);
+    queued_see_match(inquiry->queued, match);
     histories_see_match(inquiry->histories, match);
     setup_see_match(inquiry->setup, match);
     buffers_see_match(diagnosis->buffers, match);
@@ -210,6 +212,7 @@ static void diagnosis_open(struct diagnosis *diagnosis, const struct run *run,
         .verdict = verdict_new(run),
         .patience = patience,
         .waits = waits_new(run, patience),
+        .queued = queued_new(run),
         .histories = histories_new(run),
         .setup = setup_new(run),
         .of_lane = g_new0(struct finding *, run_lane_count(run)),
@@ -236,6 +239,7 @@ static void diagnosis_close(struct diagnosis *diagnosis)
     failures_free(inquiry->failures);
     setup_free(inquiry->setup);
     histories_free(inquiry->histories);
+    queued_free(inquiry->queued);
     waits_free(inquiry->waits);
     g_free(inquiry->of_lane);
     g_free(inquiry->of_comm);

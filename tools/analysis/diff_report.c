@@ -9,7 +9,9 @@ enum { FINDINGS_MAX = 5 };
 // Two runs never agree on a reduced timing or on gathered pids, not even the first time.
 static bool looks_harmless(const struct site *site)
 {
-    return site->tiny && site->agreed_before == 0 && site->first.kind != FINDING_CORRUPTION;
+    bool surplus = !site->first.pair[0] || !site->first.pair[1];
+    return site->tiny && site->agreed_before == 0 &&
+           (surplus || site->first.kind == FINDING_INPUT_DIFFERS);
 }
 
 static int by_first_difference(gconstpointer left, gconstpointer right)

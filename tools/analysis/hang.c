@@ -3,6 +3,7 @@
 #include "tools/analysis/absence.h"
 #include "tools/analysis/failures.h"
 #include "tools/analysis/history.h"
+#include "tools/analysis/queued.h"
 #include "tools/analysis/stall.h"
 #include "tools/analysis/words.h"
 
@@ -178,6 +179,7 @@ static void judge_absences(struct hang *hang, const GPtrArray *causes)
         else if (cause->kind == CAUSE_ABSENCE)
             g_ptr_array_add(absences.causes, (void *)cause);
     }
+    queued_excuse(hang->inquiry->queued, absences.plain);
     struct finding *finding =
         absences.causes->len || absences.plain->len ? report_absences(hang, &absences) : NULL;
     for (guint i = 0; finding && i < absences.causes->len; i++)

@@ -10,6 +10,7 @@ struct inquiry {
     uint64_t patience;
     uint64_t order; // of the next match
     struct waits *waits;
+    struct queued *queued;
     struct histories *histories;
     struct failures *failures;
     struct setup *setup;

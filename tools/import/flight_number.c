@@ -4,6 +4,8 @@
 
 #include "tools/import/trail.h"
 
+enum { MESSAGE_IDS_CLOSE = 16, MESSAGE_IDS_SETTLED = 256 };
+
 // What the members of a group say together about one id.
 struct batch {
     int64_t id;
@@ -248,7 +250,22 @@ static void sort_collectives(gpointer key G_GNUC_UNUSED, gpointer value,
         struct flight_call *call = &g_array_index(dump->calls, struct flight_call, i);
         if (is_collective(call->type))
             g_ptr_array_add(call->member->collectives, call);
+        else if (call->progress != FLIGHT_COMPLETED && !call->member->first_open_message)
+            call->member->first_open_message = call->message_id;
     }
+}
+
+// Message ids count over all peers. Only where two ranks' are close do they count the same
+// messages.
+static bool peer_is_past(const struct flight_call *call)
+{
+    const GPtrArray *members = call->member->group->members;
+    const struct flight_member *peer =
+        (guint)call->peer < members->len ? members->pdata[call->peer] : NULL;
+    if (!peer || !call->message_id || (members->len > 2 && call->message_id < MESSAGE_IDS_SETTLED))
+        return false;
+    int64_t done = peer->first_open_message ? peer->first_open_message - 1 : peer->last_completed;
+    return done >= call->message_id && done - call->message_id < MESSAGE_IDS_CLOSE;
 }
 
 // A rank whose GPU has failed shows work as unfinished that others completed with it. Messages
@@ -263,7 +280,7 @@ static void sort_messages(gpointer key G_GNUC_UNUSED, gpointer value, gpointer c
         struct flight_call *call = &g_array_index(dump->calls, struct flight_call, i);
         if (is_collective(call->type) || call->member->position < 0)
             continue;
-        call->done_by_peers = i < stale;
+        call->done_by_peers = i < stale || peer_is_past(call);
         add_message(channels, call);
     }
 }

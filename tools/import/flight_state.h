@@ -23,6 +23,7 @@ struct flight_member {
     int32_t position;
     int64_t last_enqueued, last_completed; // from pg_status, or -1
     int64_t last_id;                       // of the latest collective its entries tell of, or -1
+    int64_t first_open_message;            // the id of its first unfinished send or receive, or 0
     bool has_messages;
     GPtrArray *collectives; // of struct flight_call
 };

@@ -30,7 +30,7 @@ static struct log_member *only_member(const struct log_process *process)
     return member;
 }
 
-void log_settle_fragment(struct log *log, struct log_process *process)
+void log_settle_fragment(struct log_process *process)
 {
     struct log_fragment *fragment = &process->fragment;
     if (!fragment->pending)
@@ -40,7 +40,7 @@ void log_settle_fragment(struct log *log, struct log_process *process)
     struct log_member *member = fragment->member ? fragment->member : only_member(process);
     bool collective = fragment->type ? is_collective(fragment->type) : member && !member->messages;
     if (fragment->certain && member && collective &&
-        member->collectives.losses_seen == log_losses(log, process)) {
+        member->collectives.losses_seen == process->losses) {
         trail_add(&member->collectives.trail, (struct trail_call){0});
         member->collectives.ends_in_hole = true;
     } else {
@@ -48,10 +48,10 @@ void log_settle_fragment(struct log *log, struct log_process *process)
     }
 }
 
-static struct log_fragment *open_fragment(struct log *log, struct log_process *process,
+static struct log_fragment *open_fragment(struct log_process *process,
                                           const struct log_prefix *prefix, struct span text)
 {
-    log_settle_fragment(log, process);
+    log_settle_fragment(process);
     GString *buffer = process->fragment.text ? process->fragment.text : g_string_new(NULL);
     g_string_append_len(g_string_truncate(buffer, 0), text.at, (gssize)span_length(text));
     process->fragment = (struct log_fragment){.text = buffer, .pending = true, .prefix = *prefix};
@@ -85,12 +85,11 @@ static void take_coll_end(struct log *log, struct span text, bool trusted)
     struct log_operation operation;
     if (trusted && log_parse_coll(whole, &operation) && operation.comm == comm) {
         process->fragment.pending &= process->fragment.certain; // else it was this line's start
-        log_settle_fragment(log, process);
         log_take_operation(log, process, &prefix, &operation);
         return;
     }
     if (!process->fragment.pending || process->fragment.member)
-        open_fragment(log, process, &prefix, (struct span){text.at, text.at});
+        open_fragment(process, &prefix, (struct span){text.at, text.at});
     process->fragment.member = member;
     process->fragment.certain = true;
 }
@@ -100,7 +99,7 @@ void log_take_broken(struct log *log, struct log_process *process, const struct 
 {
     enum record_type type;
     if (log_is_coll_start(text, &type)) {
-        struct log_fragment *fragment = open_fragment(log, process, prefix, text);
+        struct log_fragment *fragment = open_fragment(process, prefix, text);
         fragment->type = type;
         fragment->certain = type != 0;
         log->cut[log->cut_count++ % LOG_FRAGMENTS] = process;

@@ -98,41 +98,58 @@ struct log_process *log_process_new(struct log *log, struct span host, uint32_t 
     return process;
 }
 
+static size_t common_ending(const char *known, struct span host)
+{
+    const char *end = known + strlen(known);
+    size_t length = 0;
+    while (length < (size_t)(end - known) && length < span_length(host) &&
+           *(end - length - 1) == *(host.end - length - 1))
+        length++;
+    return length;
+}
+
 // Text run together with a line lengthens the host's name, and a cut shortens it. So a name also
-// matches if one is the end of the other.
-static struct log_process *find_misspelt(struct log *log, const struct log_prefix *prefix)
+// matches if one is the end of the other or, where both follow other records, if they end alike.
+static struct log_process *find_misspelt(struct log *log, const struct log_prefix *prefix,
+                                         bool glued)
 {
     struct log_process *best = NULL;
     size_t best_length = 0;
     struct log_process *process = g_hash_table_lookup(log->pids, GUINT_TO_POINTER(prefix->pid));
     for (; process; process = process->namesake) {
-        size_t known = strlen(process->host);
-        size_t shared = MIN(known, span_length(prefix->host));
+        size_t shared = common_ending(process->host, prefix->host);
         if (shared > best_length &&
-            memcmp(process->host + known - shared, prefix->host.end - shared, shared) == 0) {
+            ((glued && process->glued) ||
+             shared == MIN(strlen(process->host), span_length(prefix->host)))) {
             best = process;
             best_length = shared;
         }
     }
     // A spelling that was seen only once is as likely to be the damaged one.
-    if (best && best->records < 2) {
+    if (best && (best->glued || (!glued && best->records < 2))) {
+        struct span host = {glued ? prefix->host.end - best_length : prefix->host.at,
+                            prefix->host.end};
         g_free(best->host);
-        best->host = g_strndup(prefix->host.at, span_length(prefix->host));
+        best->host = g_strndup(host.at, span_length(host));
         best->records = 0;
-        g_hash_table_insert(log->addresses, address(prefix->host, prefix->pid), best);
+        best->glued = glued;
+        g_hash_table_insert(log->addresses, address(host, prefix->pid), best);
     }
     return best;
 }
 
 struct log_process *log_process_of(struct log *log, const struct log_prefix *prefix,
-                                   struct span before)
+                                   struct span before, bool glued)
 {
     struct log_process *newest =
         g_hash_table_lookup(log->addresses, address(prefix->host, prefix->pid));
-    if (!newest) {
-        newest = find_misspelt(log, prefix);
-        return newest ? newest : log_process_new(log, prefix->host, prefix->pid, before);
+    if (!newest && !(newest = find_misspelt(log, prefix, glued))) {
+        newest = log_process_new(log, prefix->host, prefix->pid, before);
+        if (newest)
+            newest->glued = glued;
+        return newest;
     }
+    newest->glued &= glued;
     int32_t hint = newest->twin ? log_launcher_hint(before) : -1;
     for (struct log_process *process = newest; hint >= 0 && process; process = process->twin)
         if (process->hint == hint && process->file == log->file)
@@ -167,7 +184,7 @@ struct log_member *log_member_new(struct log *log, struct log_process *process, 
     member->facts.comm = comm;
     member->from_start = process->from_start;
     member->collectives.member = member;
-    member->collectives.losses_seen = member->losses_before = log_losses(log, process);
+    member->collectives.losses_seen = member->losses_before = process->losses;
     g_hash_table_insert(process->live, GSIZE_TO_POINTER(comm), member);
 
     gpointer previous = NULL;

@@ -61,14 +61,14 @@ static const char *record_start(const struct log_process *process, const struct 
                                                         : prefix->host.at;
 }
 
-static bool next_record(struct log *log, struct span rest, struct log_prefix *prefix,
+static bool next_record(struct log *log, struct span rest, bool glued, struct log_prefix *prefix,
                         struct log_process **process)
 {
     *process = NULL;
     if (!log_find_prefix(rest, prefix))
         return false;
     if (span_length(prefix->host) > 0)
-        *process = log_process_of(log, prefix, (struct span){rest.at, prefix->host.at});
+        *process = log_process_of(log, prefix, (struct span){rest.at, prefix->host.at}, glued);
     return true;
 }
 
@@ -77,12 +77,12 @@ static void take_line(struct log *log, struct span line)
 {
     struct log_prefix prefix, next;
     struct log_process *process, *next_process;
-    bool found = next_record(log, line, &prefix, &process);
+    bool found = next_record(log, line, false, &prefix, &process);
     struct span before = {line.at, found ? record_start(process, &prefix) : line.end};
     if (before.at < before.end)
         log_take_loose(log, before);
     while (found) {
-        found = next_record(log, (struct span){prefix.text, line.end}, &next, &next_process);
+        found = next_record(log, (struct span){prefix.text, line.end}, true, &next, &next_process);
         struct span text = {prefix.text, found ? record_start(next_process, &next) : line.end};
         text.end = MIN(text.end, text.at + LOG_TEXT_MAX);
         log->records++;

@@ -51,10 +51,9 @@ static uint32_t shape_of(const struct log_operation *operation)
     return trail_shape(type, operation->count * datatype_size(operation->datatype));
 }
 
-static void add_to_lane(struct log *log, struct log_lane *lane,
-                        const struct log_operation *operation)
+static void add_to_lane(struct log_lane *lane, const struct log_operation *operation)
 {
-    uint64_t losses = log_losses(log, lane->member->process);
+    uint64_t losses = lane->member->process->losses;
     if (lane->losses_seen != losses) {
         if (lane->doubts == 0)
             lane->first_doubt = lane->trail.count;
@@ -71,6 +70,7 @@ static void add_to_lane(struct log *log, struct log_lane *lane,
 void log_take_operation(struct log *log, struct log_process *process,
                         const struct log_prefix *prefix, const struct log_operation *operation)
 {
+    log_settle_fragment(process);
     struct log_member *member = live_member(process, operation->comm);
     if (!member || (!member->init_logged && operation->nranks > 0 && member->facts.nranks > 0 &&
                     operation->nranks != member->facts.nranks))
@@ -100,7 +100,7 @@ void log_take_operation(struct log *log, struct log_process *process,
         .redop = MIN((uint32_t)operation->redop, REDOP_PREMULSUM),
     };
     log_push(log, process, &event);
-    add_to_lane(log, lane, operation);
+    add_to_lane(lane, operation);
     if (thread->depth > 0 && thread->grouped->len < GROUPED_MAX)
         g_ptr_array_add(thread->grouped, lane);
     thread->expects_twin = prefix->level == LOG_INFO;
@@ -230,7 +230,7 @@ static void take_call(struct log *log, struct log_process *process, const struct
         log_take_operation(log, process, prefix, &operation);
         return;
     }
-    log_settle_fragment(log, process);
+    log_settle_fragment(process);
     if (span_skip(&text, "ncclGroupStart(")) {
         take_group_call(log, process, thread, RECORD_GROUP_START);
     } else if (span_skip(&text, "ncclGroupEnd(")) {
@@ -362,13 +362,13 @@ void log_take_record(struct log *log, struct log_process *process, const struct 
 {
     process->records++;
     if (text.at < text.end && text.end[-1] == ']' && span_find(text, "x across cluster]"))
-        log->losses++;
+        log->discarded++;
     if (prefix->level == LOG_CALL) {
         take_call(log, process, prefix, text);
         return;
     }
     if (process->fragment.pending && process->fragment.prefix.tid == prefix->tid)
-        log_settle_fragment(log, process);
+        log_settle_fragment(process);
     if (prefix->level == LOG_INFO)
         take_info(log, process, prefix, before, text);
     else if (prefix->level == LOG_WARN)

@@ -22,7 +22,7 @@ struct log_lane {
     struct trail trail; // starts again after each doubt
     // A doubt is a place where calls may be missing and there is no telling how many.
     uint64_t doubts, first_doubt;
-    uint64_t losses_seen; // log_losses() at its last call
+    uint64_t losses_seen; // its process's losses at its last call
     // Settled by the join: calls from `skip_from` to trail.start have no number that can be
     // trusted, and `shift` is added to the numbers of later ones.
     uint64_t skip_from;
@@ -38,7 +38,7 @@ struct log_member {
     struct log_member *parent;
     bool init_logged, complete, ended;
     bool from_start;        // its first call in the log is its first call
-    uint64_t losses_before; // log_losses() when it was made
+    uint64_t losses_before; // its process's losses when it was made
     uint64_t shapes;        // a bit for each kind of call it made
     struct log_lane collectives;
     GHashTable *messages; // lane_key() to struct log_lane, or NULL
@@ -91,6 +91,7 @@ struct log_process {
     uint32_t index, pid;
     char *host;
     uint64_t records;
+    bool glued;                   // its name has been seen only directly after another record
     struct log_process *twin;     // the previous process with this host and pid
     struct log_process *namesake; // the previous process with this pid
     int32_t hint;                 // a rank, going by the launcher's prefix or the file's name
@@ -100,6 +101,7 @@ struct log_process {
     bool from_start;    // the log holds its beginning
     bool has_coll_lines, has_call_lines, groups_damaged;
     int32_t first_rank; // in its first communicator, or -1
+    bool joining;       // an init of its never completes
     bool unjoined;      // it has a member with no team
     bool unsure_end;    // it may have made more calls than the log shows
     bool guessed;       // the join guessed something about it
@@ -145,17 +147,12 @@ struct log {
     bool file_from_start, file_has_operations;
     uint32_t version; // from a line with no prefix
     uint64_t records, operations, fragments, skipped;
-    uint64_t losses; // marks of lines that a launcher threw away, from any process
+    uint64_t discarded; // marks of lines that a launcher threw away, from any process
     bool groups_damaged;
     const char *damage;                     // a sentence about lost lines, or NULL
     struct log_process *cut[LOG_FRAGMENTS]; // a ring of those with a pending fragment
     uint32_t cut_count;
 };
-
-static inline uint64_t log_losses(const struct log *log, const struct log_process *process)
-{
-    return log->losses + process->losses;
-}
 
 static inline gpointer lane_key(int32_t peer, bool sends)
 {
@@ -163,8 +160,9 @@ static inline gpointer lane_key(int32_t peer, bool sends)
 }
 
 // log_process.c. `before` is the part of the line before the record. NULL past a limit.
+// `glued` says that the line has another record before this one.
 struct log_process *log_process_of(struct log *log, const struct log_prefix *prefix,
-                                   struct span before);
+                                   struct span before, bool glued);
 struct log_process *log_process_new(struct log *log, struct span host, uint32_t pid,
                                     struct span before);
 void log_process_free(gpointer process);
@@ -192,7 +190,7 @@ void log_take_broken(struct log *log, struct log_process *process, const struct 
 void log_take_loose(struct log *log, struct span text);
 // A record whose prefix is damaged, which ends `line`.
 void log_take_orphan(struct log *log, struct span line, const struct log_prefix *prefix);
-void log_settle_fragment(struct log *log, struct log_process *process);
+void log_settle_fragment(struct log_process *process);
 
 // log_join.c: gives members their teams and ranks.
 void log_join(struct log *log);

@@ -28,7 +28,15 @@ struct tape {
     struct thread *threads; // by id
     bool groups_logged;
     uint64_t operations;
+    uint32_t entered; // the thread whose operation has no LEAVE yet, since a CHOICE comes first
 };
+
+static void leave_operation(struct tape *tape)
+{
+    if (tape->entered)
+        sink_leave(tape->sink, tape->entered);
+    tape->entered = 0;
+}
 
 static void define_comm(struct tape *tape, struct log_member *member)
 {
@@ -175,12 +183,13 @@ static void write_operation(struct tape *tape, const struct log_event *event)
     record_set(&record, FIELD_OPERATION, ++tape->operations);
     place_in_group(tape, event);
     record_set(&record, FIELD_COMM, member->id);
-    record_set(&record, FIELD_SEQUENCE, event->index + (shifted ? (uint64_t)lane->shift : 0));
+    if (!tape->log->discarded)
+        record_set(&record, FIELD_SEQUENCE, event->index + (shifted ? (uint64_t)lane->shift : 0));
     if (thread->group)
         record_set(&record, FIELD_GROUP, thread->group);
     set_arguments(&record, event);
     sink_record(tape->sink, &record);
-    sink_leave(tape->sink, event->thread);
+    tape->entered = event->thread;
     if (member->facts.rank != 0 || !is_collective(event->type))
         return;
     if (!thread->unchosen)
@@ -248,6 +257,8 @@ static void write_event(void *context, const void *item)
 {
     struct tape *tape = context;
     const struct log_event *event = item;
+    if (event->type != RECORD_CHOICE)
+        leave_operation(tape);
     switch (event->type) {
     case RECORD_STREAM:
         define_stream(tape, event);
@@ -300,6 +311,10 @@ static void write_facts(const struct tape *tape)
         sink_fact(sink, FACT_UNSEEN_MATCHING,
                   "The log lacks lines or communicator ids, so which calls belong together is "
                   "in part a guess.");
+    if (process->joining)
+        sink_fact(sink, FACT_UNSEEN_PREFIX "init",
+                  "The log ends while %s:%" PRIu32 " is still making a communicator.",
+                  process->host, process->pid);
     if (process->unjoined)
         sink_fact(sink, FACT_UNSEEN_PREFIX "communicators",
                   "Without their init lines some communicators look alike, so their calls were "
@@ -316,18 +331,19 @@ void log_write_tape(struct log *log, struct log_process *process)
         .sink = log->sink,
         .process = process,
         .threads = threads,
-        .groups_logged = process->has_call_lines && process->from_start && !log->losses &&
+        .groups_logged = process->has_call_lines && process->from_start && !log->discarded &&
                          !process->groups_damaged && !log->groups_damaged,
     };
     g_autofree char *name = g_strdup_printf("%s-%" PRIu32, process->host, process->pid);
     sink_begin_tape(log->sink, SOURCE_NCCL_LOG, name);
     write_facts(&tape);
-    if (!process->from_start)
+    if (!process->from_start || log->discarded)
         sink_gap(log->sink, REASON_NOT_IN_SOURCE);
     int result = spool_read(log->spool, &process->events, write_event, &tape);
     if (result < 0)
         sink_fail(log->sink, "cannot read back from %s: %s", sink_folder(log->sink),
                   g_strerror(-result));
+    leave_operation(&tape);
     for (uint32_t id = 1; id <= process->threads->len; id++) {
         close_group(&tape, id, RECORD_GROUP_END);
         g_free(threads[id].unchosen);

@@ -3,9 +3,6 @@
 
 #include "tools/analysis/words.h"
 
-static const char settings_advice[] = "run the job with NCCL_DEBUG=INFO and "
-                                      "NCCL_DEBUG_SUBSYS=INIT,COLL";
-
 static bool is_written(const struct log_process *process)
 {
     return process->members->len > 0 && !process->duplicate;
@@ -27,18 +24,21 @@ static void judge_end(const struct log *log, struct log_process *process)
 {
     for (guint i = 0; i < process->members->len; i++) {
         const struct log_member *member = process->members->pdata[i];
+        process->joining |= !member->complete;
         process->unjoined |= !member->team;
-        process->unsure_end |= !member->team || member->collectives.ends_in_hole ||
-                               member->collectives.losses_seen != log_losses(log, process) ||
-                               (member->messages && log_losses(log, process));
+        process->unsure_end |= log->discarded || !member->team ||
+                               member->collectives.ends_in_hole ||
+                               member->collectives.losses_seen != process->losses ||
+                               (member->messages && process->losses);
     }
 }
 
 static char *describe_damage(const struct log *log, uint64_t fragments)
 {
-    if (log->losses)
-        return g_strdup_printf("Ray discarded repeated lines in %s; set RAY_DEDUP_LOGS=0",
-                               words_plural(log->losses, "place").text);
+    if (log->discarded)
+        return g_strdup_printf(
+            "Ray discarded repeated lines in %s, so calls cannot be matched; set RAY_DEDUP_LOGS=0",
+            words_plural(log->discarded, "place").text);
     if (fragments)
         return g_strdup_printf("%s of the log could not be used (cut short); NCCL_DEBUG_FILE="
                                "nccl.%%h.%%p.log keeps lines whole",
@@ -48,7 +48,7 @@ static char *describe_damage(const struct log *log, uint64_t fragments)
 
 struct totals {
     uint64_t fragments, duplicates, dropped_warnings;
-    bool unfinished_init;
+    uint64_t unfinished_inits;
     const struct log_warning *first_warning;
 };
 
@@ -65,7 +65,7 @@ static struct totals add_up(const struct log *log)
         if (!totals.first_warning && process->warnings->len)
             totals.first_warning = process->warnings->pdata[0];
         for (guint m = 0; m < process->members->len; m++)
-            totals.unfinished_init |= !((struct log_member *)process->members->pdata[m])->complete;
+            totals.unfinished_inits += !((struct log_member *)process->members->pdata[m])->complete;
     }
     return totals;
 }
@@ -83,8 +83,18 @@ static void report(struct log *log, const struct totals *totals)
     if (totals->dropped_warnings)
         sink_note(log->sink, "kept each process's first warnings and left out %s more",
                   words_count(totals->dropped_warnings).text);
-    if (!log->operations)
-        sink_note(log->sink, "the log shows no operations; to see them, %s", settings_advice);
+}
+
+static char *describe_lack(const struct totals *totals)
+{
+    GString *text = g_string_new("the log shows no operations; run the job with NCCL_DEBUG=INFO "
+                                 "and NCCL_DEBUG_SUBSYS=INIT,COLL");
+    if (totals->unfinished_inits)
+        g_string_append_printf(text, ". It ends with %s still making a communicator",
+                               words_plural(totals->unfinished_inits, "rank").text);
+    if (totals->first_warning)
+        g_string_append_printf(text, ". Its first warning: %s", totals->first_warning->text);
+    return g_string_free(text, FALSE);
 }
 
 char *log_write(struct log *log)
@@ -92,13 +102,11 @@ char *log_write(struct log *log)
     if (!log->records && !log->version)
         return NULL;
     for (guint i = 0; i < log->processes->len; i++)
-        log_settle_fragment(log, log->processes->pdata[i]);
+        log_settle_fragment(log->processes->pdata[i]);
     log_join(log);
     struct totals totals = add_up(log);
-    if (!log->operations && !totals.unfinished_init)
-        return g_strdup_printf("the log shows no operations; %s%s%s", settings_advice,
-                               totals.first_warning ? ". Its first warning: " : "",
-                               totals.first_warning ? totals.first_warning->text : "");
+    if (!log->operations)
+        return describe_lack(&totals);
     log_number(log);
     for (guint i = 0; i < log->teams->len; i++)
         mark_local_teams(log->teams->pdata[i]);

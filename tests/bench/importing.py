@@ -1,0 +1,123 @@
+"""Times import on made-up logs, on one core, and diagnose on made-up dumps beside torchfrtrace."""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support.sources import Call, Log, parallel_program, rank_dump, save_dumps
+
+
+def in_a_child(function: Callable[..., None], *arguments: Any) -> None:
+    """A measured command's peak memory starts from this process's, which must stay small."""
+    child = multiprocessing.Process(target=function, args=arguments)
+    child.start()
+    child.join()
+
+
+def measure(command: list[Any], repeat: int, limit: int = 0) -> tuple[float, float, float, str]:
+    """The median's seconds, CPU seconds and MiB, and its output."""
+    results = []
+    for _ in range(repeat):
+        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryDirectory() as folder:
+            start = time.monotonic()
+            words = ["timeout", str(limit), *command]
+            process = subprocess.Popen(words, stdout=output, stderr=output, cwd=folder)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.monotonic() - start
+            process.returncode = os.waitstatus_to_exitcode(status)
+            output.seek(0)
+            text = "timed out" if process.returncode == 124 else output.read()
+        results.append((seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, text))
+    return sorted(results)[repeat // 2]
+
+
+def make_log(path: Path, ranks: int, size: int) -> None:
+    log = Log().job([parallel_program(rank, ranks, 10) for rank in range(ranks)])
+    calls = "".join(line for line in log.lines if "opCount" in line)
+    with path.open("w") as file:
+        written = file.write("".join(log.lines))
+        while written < size:
+            written += file.write(calls)
+
+
+def make_dumps(folder: Path, ranks: int, entries: int) -> None:
+    world = tuple(range(ranks))
+    program = [Call("AllReduce", world, 1024 << index % 5) for index in range(entries)]
+    healthy = rank_dump(0, program, entries - 1, {world: "0"})
+    faulty = rank_dump(0, program[:-1], entries - 1, {world: "0"})
+    for contents in (healthy, faulty):
+        contents["pg_config"]["0"]["desc"] = "default_pg"
+        for entry in contents["entries"]:
+            entry["process_group"] = ("0", "default_pg")
+    save_dumps((faulty if rank == 1 else healthy for rank in world), folder)
+
+
+def time_log(given: argparse.Namespace, scratch: Path, megabytes: int) -> None:
+    path = scratch / "job.log"
+    in_a_child(make_log, path, given.log_ranks, megabytes * 10**6)
+    command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), given.nccltape]
+    seconds, cpu, mebibytes, text = measure([*command, "import", path, "-o", "t"], given.repeat)
+    if not text.startswith("imported"):
+        sys.exit(text)
+    size = path.stat().st_size / 10**6
+    print(
+        f"log, {given.log_ranks} ranks, {size:,.0f} MB: {size / seconds:,.0f} MB/s "
+        f"({size / cpu:,.0f} by CPU time), {mebibytes:,.0f} MiB",
+        flush=True,
+    )
+    path.unlink()
+
+
+def time_dumps(given: argparse.Namespace, scratch: Path, size: str) -> None:
+    ranks, entries = map(int, size.split("x"))
+    folder = scratch / size
+    in_a_child(make_dumps, folder, ranks, entries)
+    ours, cpu, mebibytes, text = measure([given.nccltape, "diagnose", folder], given.repeat)
+    if not text.startswith("suspect: rank 1 "):
+        sys.exit(text)
+    print(f"dumps, {ranks:,} ranks, {entries:,} entries each")
+    print(f"  nccltape     {ours:8.3f} s {cpu:8.3f} s CPU {mebibytes:6,.0f} MiB", flush=True)
+    if given.torchfrtrace:
+        command = [given.torchfrtrace, folder, "--prefix", "trace_"]
+        theirs, cpu, mebibytes, text = measure(command, 1, given.limit)
+        remark = ", stopped unfinished" * (text == "timed out") + ", failed" * ("Traceback" in text)
+        print(
+            f"  torchfrtrace {theirs:8.3f} s {cpu:8.3f} s CPU {mebibytes:6,.0f} MiB, "
+            f"{theirs / ours:,.0f} times as long{remark}",
+            flush=True,
+        )
+    shutil.rmtree(folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--logs", nargs="*", type=int, default=[200, 2000], metavar="MB")
+    parser.add_argument("--log-ranks", type=int, default=64)
+    parser.add_argument("--dumps", nargs="*", default=["4x30", "1024x200"], metavar="RANKSxENTRIES")
+    parser.add_argument("--torchfrtrace", default=shutil.which("torchfrtrace"))
+    parser.add_argument("--limit", type=int, default=300, help="seconds for torchfrtrace")
+    parser.add_argument("--repeat", type=int, default=3, help="the median is shown")
+    parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "build")
+    given = parser.parse_args()
+    given.nccltape = given.build.resolve() / "tools/nccltape"
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    with tempfile.TemporaryDirectory() as scratch:
+        for megabytes in given.logs:
+            time_log(given, Path(scratch), megabytes)
+        for size in given.dumps:
+            time_dumps(given, Path(scratch), size)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""What an import is for: comparing it with a recording, and running it again."""
+
+from pathlib import Path
+
+import pytest
+
+from support.capture import PYTHON, PYTHON_JOBS, needs, operations
+
+LOGS = Path(__file__).parent / "data" / "nccl-logs"
+
+
+@pytest.mark.gpu
+@needs("torch")
+@pytest.mark.time_limit(150)
+def test_one_job_recorded_three_ways(launch, nccltape):
+    env = {"NCCL_DEBUG": "TRACE", "NCCL_DEBUG_SUBSYS": "INIT,COLL,CALL,TUNING"}
+    env |= {"NCCL_DEBUG_FILE": "nccl.%p.log", "TORCH_FR_BUFFER_SIZE": "2000"}
+    job = launch(PYTHON, PYTHON_JOBS / "with_dumps.py", ranks=3, env=env).finish()
+    nccltape("import", *job.folder.glob("nccl.*.log"), "-o", job.folder / "log")
+    sources = {"shim": job.trace, "log": job.folder / "log", "dumps": job.folder / "dumps"}
+    for name, source in sources.items():
+        print(f"--- {name}\n{nccltape('dump', '--rank', 0, source).stdout}")
+    pairs = [("shim", "log"), ("shim", "dumps"), ("log", "dumps")]
+    diffs = [nccltape.verdict("diff", sources[a], sources[b]) for a, b in pairs]
+    verdicts = [nccltape.verdict("diagnose", source) for source in sources.values()]
+
+    count = len(operations(job))
+    assert [(diff.blame, diff["coverage"]["operations"]) for diff in diffs] == [([], count)] * 3
+    assert [(v.blame, v["coverage"]["operations"]) for v in verdicts] == [([], count)] * 3
+
+
+@pytest.mark.time_limit(150)
+def test_hang_from_its_log_alone(nccltape, tmp_path):
+    log = LOGS / "torch_count.log"
+    replay = nccltape.verdict("replay", "--timeout", 3, "-o", tmp_path / "replay", log)
+    assert (replay["outcome"], replay["reproduced"]) == ("hung", True)
+    assert replay.blame == [("argument_mismatch", [1])]
+    same = nccltape.verdict("diff", log, tmp_path / "replay")
+    assert (same.blame, same["coverage"]["operations"]) == ([], 114)
+
+    nccltape("reduce", log, "-o", tmp_path / "small", status=None)
+    small = nccltape.verdict("diagnose", tmp_path / "small")
+    assert small.finding["kind"] == "argument_mismatch"
+    assert small["coverage"]["operations"] <= 6
+    nccltape("repro", tmp_path / "small", "-o", tmp_path / "repro.c")

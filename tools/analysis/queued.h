@@ -1,0 +1,18 @@
+// An import shows no streams or host syncs, so a rank can be waiting in a call that every rank has
+// made: one of them made it after a call that is stuck. This finds those ranks, so that they are
+// not blamed for the calls they have yet to make.
+#pragma once
+
+#include "format/model/waits.h"
+
+struct queued;
+
+// NULL for a run that is not an import. All the functions accept that.
+struct queued *queued_new(const struct run *run);
+void queued_free(struct queued *queued);
+
+void queued_see_match(struct queued *queued, const struct match *match);
+
+// After the walk. Removes such ranks from an array of struct absentee, unless that would leave a
+// hang with no possible cause.
+void queued_excuse(struct queued *queued, GArray *absentees);
