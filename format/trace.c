@@ -121,7 +121,9 @@ static int scan_file(int fd, char *buffer, uint64_t start, uint32_t oldest, stru
 static const struct chunk_place *resumption(struct trace *trace, const char *path)
 {
     const struct trace *earlier = trace->earlier;
-    size_t count = earlier ? earlier->tapes.count : 0, *at = &trace->earlier_tape;
+    if (!earlier)
+        return NULL;
+    size_t count = earlier->tapes.count, *at = &trace->earlier_tape;
     while (*at < count && strverscmp(trace_tape_path(earlier, *at), path) < 0)
         ++*at;
     if (*at == count || strcmp(trace_tape_path(earlier, *at), path) ||

@@ -146,7 +146,10 @@ def wrong_count(culprit: int, steps: int = 3, at: Sequence[Frame] = LOG_METRICS)
     def program(tape: Tape) -> None:
         for step in range(steps):
             tape.run(result=1000 + step)
-        tape.hang(**({"count": 1024, "at": at} if tape.rank == culprit else {}))
+        if tape.rank == culprit:
+            tape.hang(count=1024, at=at)
+        else:
+            tape.hang()
         tape.idle()
 
     return program
