@@ -13,19 +13,23 @@ static struct settings current = {
     .payload_limit = 16 << 20,
 };
 
-static void read_setting(const char *name, const char *variable, const char *help)
+static void read_setting(const char *name, const char *variable, const char *help, char **copy)
 {
     const char *text = secure_getenv(variable);
     if (!text || !*text)
         return;
     // The job may change its environment later.
-    if (!setting_parse(name, strdup(text) ?: text, &current))
+    *copy = strdup(text);
+    if (!setting_parse(name, *copy ?: text, &current))
         recorder_warn("ignoring %s=%s. %s", variable, text, help);
 }
 
 static void read_settings(void)
 {
-#define X(NAME, flag, placeholder, help) read_setting(#NAME, "NCCLTAPE_" #NAME, help);
+    // The copies stay reachable, or a job built with LeakSanitizer would fail at its exit.
+#define X(NAME, flag, placeholder, help)            \
+    static char *copy_##NAME __attribute__((used)); \
+    read_setting(#NAME, "NCCLTAPE_" #NAME, help, &copy_##NAME);
     SETTING_TABLE(X)
 #undef X
 }
