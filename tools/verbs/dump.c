@@ -5,6 +5,8 @@
 #include "tools/render/json.h"
 #include "tools/verb.h"
 
+#include <signal.h>
+
 static struct {
     char *run, *ranks, *comms, *calls, *range;
     gboolean json, unfinished, stacks, raw, attachments;
@@ -204,7 +206,7 @@ static int print_run(struct dump *dump)
     if (processes->len == 0)
         return fail("%s holds no tape of rank %s", dump->input->path, given.ranks);
     g_ptr_array_sort(processes, compare_by_rank);
-    for (guint i = 0; i < processes->len; i++)
+    for (guint i = 0; i < processes->len && !ferror(stdout); i++)
         if (print_process(dump, processes->pdata[i]) != 0)
             return STATUS_TROUBLE;
     if (dump->printed == 0)
@@ -218,9 +220,16 @@ static int run(char **operands)
     int status = parse_filters(&dump);
     if (status == 0)
         status = input_open_all((const char *const *)operands, given.run, &dump.input);
+    // Being cut off by `head` must not leave an import's temporary tapes behind.
+    sigset_t held;
+    sigemptyset(&held);
+    if (status == 0 && dump.input->scratch)
+        sigaddset(&held, SIGPIPE);
+    sigprocmask(SIG_BLOCK, &held, NULL);
     if (status == 0)
         status = print_run(&dump);
     input_close(dump.input);
+    sigprocmask(SIG_UNBLOCK, &held, NULL);
     g_clear_pointer(&dump.ranks, g_array_unref);
     g_clear_pointer(&dump.comms, g_array_unref);
     g_clear_pointer(&dump.range, g_array_unref);

@@ -282,7 +282,7 @@ const struct verb verb_watch = {
         "Follows a job from its trace folder alone, and shows its rate of operations and "
         "who lags. A fault that can be proved is printed within seconds; a plain stall only "
         "after --patience, so that a long checkpoint is no alarm. It ends when the job does.",
-    .example = "nccltape watch trace --wait 10m --exit || scancel $SLURM_JOB_ID\n"
+    .example = "nccltape watch trace --wait 10m --exit --prometheus job.prom\n"
                "nccltape watch trace --exec 'mail -s \"$NCCLTAPE_SUMMARY\" oncall'",
     .options = options,
     .min_operands = 1,
