@@ -136,6 +136,8 @@ def test_added_and_changed_calls(record, diff):
         assert verdict.finding["summary"].startswith(f"only run {name}")
         assert source_line(verdict.finding) == line_of("extra")
         assert len(verdict["sites"]) == 1
+    logging = diff(plain, record("timing=1", "culprit=1"))
+    assert logging.blame == [("call_differs", []), ("input_differs", [1])]
     changed = diff(plain, record("resize=4")).finding
     assert (changed["kind"], source_line(changed)) == ("call_differs", line_of("gradients"))
     assert ["256" in call["text"] for call in changed["calls"]] == [True, False]

@@ -115,6 +115,7 @@ FORMS = {
     "glued": lambda lines: [f"done{line}" if i % 3 else line for i, line in enumerate(lines)],
     "one_line": lambda lines: [line.rstrip("\n") for line in lines],
     "docker": lambda lines: [f'{{"log":"{line[:-1]}\\n","stream":"stdout"}}\n' for line in lines],
+    "web_page": lambda lines: [line.replace(" ", "\xa0") for line in lines],
     "split": split_by_another,
     "info_only": lambda lines: [line for line in lines if " CALL " not in line],
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.capture import PYTHON, PYTHON_JOBS, needs, operations
+from support.replay import build_reproducer, patience, replay, run_reproducer
 
 LOGS = Path(__file__).parent / "data" / "nccl-logs"
 
@@ -30,16 +31,17 @@ def test_one_job_recorded_three_ways(launch, nccltape):
 
 
 @pytest.mark.time_limit(150)
-def test_hang_from_its_log_alone(nccltape, tmp_path):
+def test_hang_from_its_log_alone(machine, nccltape, tmp_path):
     log = LOGS / "torch_count.log"
-    replay = nccltape.verdict("replay", "--timeout", 3, "-o", tmp_path / "replay", log)
-    assert (replay["outcome"], replay["reproduced"]) == ("hung", True)
-    assert replay.blame == [("argument_mismatch", [1])]
+    again = replay(nccltape, log, "--timeout", patience(machine), "-o", tmp_path / "replay")
+    assert (again["outcome"], again["reproduced"]) == ("hung", True)
+    assert again.blame == [("argument_mismatch", [1])]
     same = nccltape.verdict("diff", log, tmp_path / "replay")
     assert (same.blame, same["coverage"]["operations"]) == ([], 114)
 
-    nccltape("reduce", log, "-o", tmp_path / "small", status=None)
+    nccltape("reduce", log, "--timeout", patience(machine), "-o", tmp_path / "small", status=None)
     small = nccltape.verdict("diagnose", tmp_path / "small")
     assert small.finding["kind"] == "argument_mismatch"
     assert small["coverage"]["operations"] <= 6
-    nccltape("repro", tmp_path / "small", "-o", tmp_path / "repro.c")
+    result = run_reproducer(machine, build_reproducer(nccltape, tmp_path / "small"))
+    assert result.returncode == 1

@@ -1,9 +1,15 @@
 // Decides which match of one run stands against which of the other, as both stream in.
 #include "tools/analysis/diff_state.h"
 
-// After a call that differs, so many are searched for the place where the runs agree again, and so
-// many must then agree.
-enum { LOOKAHEAD = 32, CONFIRMATIONS = 3 };
+// After a call that differs, so many are searched for the place where the runs agree again.
+enum { LOOKAHEAD = 32 };
+enum {
+    SCORE_ALIKE = 4,
+    SCORE_MOVED = 1,
+    SCORE_CHANGED = -1,
+    SCORE_SURPLUS = -2,
+    SCORE_UNRELATED = -3
+};
 
 struct held *held_keep(struct held *held)
 {
@@ -107,7 +113,7 @@ static void take_pair(struct comparing *comparing, struct lane_pair *pair)
 static bool calls_alike(const struct call *a, const struct call *b, bool by_site)
 {
     return a && b && a->type == b->type && !call_differences(a, b) &&
-           (!by_site || stack_site(a->stack) == stack_site(b->stack));
+           (!by_site || !a->stack || !b->stack || a->stack->site == b->stack->site);
 }
 
 // One rank that does something else does not make it another operation.
@@ -118,48 +124,42 @@ static bool alike(const struct held *a, const struct held *b, bool by_site)
            calls_alike(a->calls[last], b->calls[last], by_site);
 }
 
-struct outlook {
-    const struct held *held[2][LOOKAHEAD + CONFIRMATIONS];
-    size_t count[2];
-    bool by_site;
-};
-
-static bool agrees_from(const struct outlook *outlook, size_t i, size_t j)
+// Among look-alikes a changed call and an added one read the same, but for their sites and the
+// lanes' lengths.
+static int pair_score(const struct lane_pair *pair, const struct held *a, const struct held *b)
 {
-    size_t k = 0;
-    for (; k < CONFIRMATIONS && i + k < outlook->count[0] && j + k < outlook->count[1]; k++)
-        if (!alike(outlook->held[0][i + k], outlook->held[1][j + k], outlook->by_site))
-            return false;
-    return k > 0;
+    if (alike(a, b, pair->sites_agree))
+        return SCORE_ALIKE;
+    if (alike(a, b, false))
+        return SCORE_MOVED;
+    const struct stack *ours = a->match.first->stack, *theirs = b->match.first->stack;
+    bool changed = pair->same_length || (ours && theirs && ours->site == theirs->site);
+    return changed ? SCORE_CHANGED : SCORE_UNRELATED;
 }
 
-// The side whose first match has no counterpart, or -1 if the two are best taken as a pair.
+// The side whose first match has no counterpart, or -1 if the two are best taken as a pair: the
+// first move of the best alignment of what is waiting.
 static int find_surplus(const struct lane_pair *pair)
 {
-    struct outlook outlook = {.by_site = pair->sites_agree};
+    const struct held *waiting[2][LOOKAHEAD];
+    size_t count[2] = {0, 0};
     for (int side = 0; side < 2; side++)
-        for (const struct held *held = pair->heads[side];
-             held && outlook.count[side] < G_N_ELEMENTS(outlook.held[side]); held = held->next)
-            outlook.held[side][outlook.count[side]++] = held;
+        for (const struct held *held = pair->heads[side]; held && count[side] < LOOKAHEAD;
+             held = held->next)
+            waiting[side][count[side]++] = held;
     const struct call *a = pair->heads[0]->match.first, *b = pair->heads[1]->match.first;
-    // Among look-alikes a changed call and an added one read the same, but for the lanes' lengths.
-    bool changed = a->stack && b->stack
-                       ? stack_site(a->stack) == stack_site(b->stack) || pair->same_length
-                       : pair->same_length;
-    for (size_t skip = 1; skip <= LOOKAHEAD; skip++) {
-        bool in_place = agrees_from(&outlook, skip, skip);
-        if (in_place && changed)
-            return -1;
-        for (size_t other = 0; other < skip; other++) {
-            if (agrees_from(&outlook, skip, other))
-                return other ? -1 : 0;
-            if (agrees_from(&outlook, other, skip))
-                return other ? -1 : 1;
+    if (MIN(count[0], count[1]) == 1 && a->type == b->type &&
+        !alike(waiting[0][count[0] > 1], waiting[1][count[1] > 1], false))
+        return -1;
+    int best[LOOKAHEAD + 1][LOOKAHEAD + 1] = {{0}};
+    int paired = 0;
+    for (size_t i = count[0]; i-- > 0;) {
+        for (size_t j = count[1]; j-- > 0;) {
+            paired = best[i + 1][j + 1] + pair_score(pair, waiting[0][i], waiting[1][j]);
+            best[i][j] = MAX(paired, MAX(best[i + 1][j], best[i][j + 1]) + SCORE_SURPLUS);
         }
-        if (in_place)
-            return -1;
     }
-    return -1;
+    return best[0][0] == paired ? -1 : best[0][1] > best[1][0];
 }
 
 // Where one run lacks a stretch of the lane, the side that must skip ahead; else -1.
@@ -191,7 +191,7 @@ static bool align_heads(struct comparing *comparing, struct lane_pair *pair)
         take_pair(comparing, pair);
     } else {
         for (int side = 0; side < 2; side++)
-            if (pair->calls_left[side] && pair->waiting[side] < LOOKAHEAD + CONFIRMATIONS)
+            if (pair->calls_left[side] && pair->waiting[side] < LOOKAHEAD)
                 return false;
         int surplus = find_surplus(pair);
         for (int side = 0; side < 2 && a->match.first->type != b->match.first->type; side++)

@@ -61,11 +61,10 @@ static struct finding *explain_call(struct verdict *verdict, const struct differ
     const struct match *match = shown_match(difference);
     g_autoptr(GArray) ranks = differing_ranks(difference);
     bool few = 2 * ranks->len <= match->size;
-    struct finding *finding = verdict_add(
-        verdict, FINDING_CALL_DIFFERS, CERTAINTY_PROVEN, match,
-        "the runs differ in the call that %s at %s",
-        words_format("%s make%s", words_ranks(ranks).text, ranks->len == 1 ? "s" : "").text,
-        words_call_on_comm(match->first).text);
+    struct finding *finding =
+        verdict_add(verdict, FINDING_CALL_DIFFERS, CERTAINTY_PROVEN, match,
+                    "the runs make different calls on %s at %s", words_ranks(ranks).text,
+                    words_call_on_comm(match->first).text);
     if (few)
         blame(finding, ranks);
     for (int side = 0; side < 2; side++)
@@ -187,8 +186,9 @@ static struct finding *explain_input(const struct comparing *comparing,
                 finding_add_call(finding, match->calls[slot],
                                  same ? "same input" : "input differs");
     struct distance distance = greatest_distance(difference);
-    finding_detail(finding, "It differed before NCCL read it (%s). %s",
-                   words_arguments(match->first).text, describe_distance(distance).text);
+    finding_detail(finding, "The data (%s) differed before NCCL read it.",
+                   words_arguments(match->first).text);
+    finding_detail(finding, "%s", describe_distance(distance).text);
     if (2 * ranks->len <= compared || compared == 1) {
         blame(finding, ranks);
         advise_on_one_rank(comparing, finding);

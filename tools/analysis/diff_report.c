@@ -59,7 +59,7 @@ static void describe_course(struct finding *finding, const struct site *site)
     struct words before = site->agreed_before
                               ? words_format("agreed %s, then differed",
                                              words_plural(site->agreed_before, "time").text)
-                              : words_format("differed from its first call");
+                              : words_format("differs from its first call");
     finding_detail(finding, "This call site %s%s: %s of %s from there on%s.", before.text,
                    step.text, words_count(site->differing).text,
                    words_plural(site->compared, "call").text,

@@ -139,7 +139,7 @@ static void report(const struct flight *flight)
         sink_note(flight->sink, "left out %s of backends other than NCCL",
                   words_plural(flight->foreign_entries, "call").text);
     if (flight->unknown_entries)
-        sink_note(flight->sink, "left out %s whose function, peer or group is not known",
+        sink_note(flight->sink, "left out %s whose function, state, peer or group is not known",
                   words_plural(flight->unknown_entries, "call").text);
 }
 

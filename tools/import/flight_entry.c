@@ -270,7 +270,8 @@ static void read_entry(struct reading *reading, const struct value *entry)
         return;
     }
     call.peer = call.type && !is_collective(call.type) ? peer_of(name) : 0;
-    if (!call.member || !call.type || call.peer < 0) {
+    bool has_state = call.progress != FLIGHT_SCHEDULED || value_is(state, "scheduled");
+    if (!call.member || !call.type || call.peer < 0 || !has_state) {
         reading->flight->unknown_entries++;
         reading->dump->whole = false;
         return;

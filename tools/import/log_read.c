@@ -9,6 +9,8 @@
 
 enum { BUFFER_SIZE = 1 << 18, ESCAPE = 0x1b };
 
+static const char no_break_space[] = "\xc2\xa0";
+
 struct log *log_new(struct sink *sink)
 {
     struct log *log = g_new0(struct log, 1);
@@ -37,18 +39,22 @@ void log_free(struct log *log)
     g_free(log);
 }
 
-// Removes colours and cursor movements in place, and returns the new end.
-static char *strip_escapes(char *at, const char *end)
+// Removes colours and cursor movements in place, makes no-break spaces plain, and returns the new
+// end. A log copied from a web page has those.
+static char *make_plain(char *at, const char *end)
 {
     char *out = at;
     while (at < end) {
-        if (*at != ESCAPE || at + 1 == end || at[1] != '[') {
+        if (at + 1 < end && *at == ESCAPE && at[1] == '[') {
+            for (at += 2; at < end && *at >= ' ' && *at < '@';)
+                at++;
+            at += at < end && *at >= '@';
+        } else if (at + 1 < end && memcmp(at, no_break_space, 2) == 0) {
+            *out++ = ' ';
+            at += 2;
+        } else {
             *out++ = *at++;
-            continue;
         }
-        for (at += 2; at < end && *at >= ' ' && *at < '@';)
-            at++;
-        at += at < end && *at >= '@';
     }
     return out;
 }
@@ -98,25 +104,32 @@ static void take_line(struct log *log, struct span line)
     }
 }
 
+// The next `byte` from `at` on, or `end`. `known` is the last answer, or NULL.
+static inline char *next_byte(char *known, char *at, char *end, int byte)
+{
+    if (known && known >= at)
+        return known;
+    char *found = memchr(at, byte, (size_t)(end - at));
+    return found ? found : end;
+}
+
 // Takes the whole lines of a buffer and returns where the rest begins. A progress bar ends its
 // lines with a carriage return alone.
 static char *take_lines(struct log *log, char *at, char *end, bool all)
 {
-    char *feed = memchr(at, '\n', (size_t)(end - at));
-    char *carriage = memchr(at, '\r', (size_t)(end - at));
-    char *escape = memchr(at, ESCAPE, (size_t)(end - at));
-    while (at < end && (feed || carriage || all)) {
-        char *stop = MIN(feed ? feed : end, carriage ? carriage : end);
-        bool coloured = escape && escape < stop;
+    char *feed = NULL, *carriage = NULL, *escape = NULL, *wide = NULL;
+    while (at < end) {
+        feed = next_byte(feed, at, end, '\n');
+        carriage = next_byte(carriage, at, end, '\r');
+        escape = next_byte(escape, at, end, ESCAPE);
+        wide = next_byte(wide, at, end, *no_break_space);
+        char *stop = MIN(feed, carriage);
+        if (stop == end && !all)
+            break;
         if (stop > at)
-            take_line(log, (struct span){at, coloured ? strip_escapes(at, stop) : stop});
+            take_line(log,
+                      (struct span){at, MIN(escape, wide) < stop ? make_plain(at, stop) : stop});
         at = MIN(stop + 1, end);
-        if (stop == feed)
-            feed = memchr(at, '\n', (size_t)(end - at));
-        else if (stop == carriage)
-            carriage = memchr(at, '\r', (size_t)(end - at));
-        if (coloured)
-            escape = memchr(at, ESCAPE, (size_t)(end - at));
     }
     return at;
 }

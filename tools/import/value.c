@@ -3,6 +3,7 @@
 #include <glib.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <math.h>
 #include <obstack.h>
 #include <string.h>
 
@@ -64,13 +65,16 @@ static struct value *convert(struct value_pool *pool, json_t *json)
 {
     if (json_is_string(json))
         return text_new(pool, json_string_value(json));
-    bool is_number = json_is_integer(json) || json_is_boolean(json);
+    // Tools that pass JSON through floating point write whole numbers so.
+    double real = json_real_value(json);
+    bool is_whole = json_is_real(json) && real == trunc(real) && fabs(real) < 0x1p63;
+    bool is_number = json_is_integer(json) || json_is_boolean(json) || is_whole;
     struct value *value = value_new(pool, is_number              ? VALUE_NUMBER
                                           : json_is_array(json)  ? VALUE_LIST
                                           : json_is_object(json) ? VALUE_DICT
                                                                  : VALUE_OTHER);
     if (is_number)
-        value->number = json_integer_value(json) + json_is_true(json);
+        value->number = json_integer_value(json) + json_is_true(json) + (int64_t)real;
     for (size_t i = 0; i < json_array_size(json); i++)
         value_append(pool, value, (struct value *[]){convert(pool, json_array_get(json, i))}, 1);
     for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at)) {
