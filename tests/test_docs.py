@@ -26,3 +26,9 @@ def test_every_setting_is_described():
     names = re.findall(r'X\((\w+), +"', read("interpose/settings.h"))
     assert "DIR" in names
     assert [name for name in names if f"`NCCLTAPE_{name}`" not in read("docs/recording.md")] == []
+
+
+def test_every_promise_names_a_test():
+    named = re.findall(r"`(test_\w+\.py)::(\w+)`", read("docs/promises.md"))
+    assert len(named) > 30
+    assert [test for file, test in named if f"def {test}(" not in read(f"tests/{file}")] == []

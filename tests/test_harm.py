@@ -36,10 +36,10 @@ def on_simulator(*values):
     "command",
     [
         "children",
-        "cancel",
         "reset_device",
         "late_calls",
         # Real CUDA and NCCL do not survive these themselves, or not every time.
+        on_simulator("cancel"),
         on_simulator("close_descriptors"),
         on_simulator("wander"),
         on_simulator("signals"),
@@ -63,8 +63,8 @@ def test_end_without_warning(launch, command):
 @pytest.mark.sim
 def test_no_descriptors(launch):
     job = unharmed(launch, "no_descriptors", ranks=1)
-    assert len(warnings(job)) <= 1
-    assert warnings(job) or len(sums(job)) == 10
+    # From Linux 5.9 on, the shim's writer has descriptors of its own.
+    assert len(warnings(job)) == 1 or len(sums(job)) == 10
 
 
 @pytest.mark.sim

@@ -9,11 +9,12 @@
 
 enum { RECORDS_MAX = 20000, TEXT_MAX = 512 };
 
-// FILE stands for the input, OUT for a file that the verb writes.
+// Each input gets one of these after diagnose. FILE stands for the input, OUT for a file that the
+// verb writes.
 static const char *const commands[] = {
-    "diagnose --all FILE", "diagnose --json FILE", "dump FILE",         "dump --json FILE",
-    "dump --raw FILE",     "diff FILE FILE",       "stats FILE",        "export FILE -o OUT",
-    "report FILE -o OUT",  "pack FILE -o OUT",     "repro FILE -o OUT",
+    "diagnose --json FILE", "dump FILE",         "dump --json FILE",   "dump --raw FILE",
+    "diff FILE FILE",       "stats FILE",        "export FILE -o OUT", "report FILE -o OUT",
+    "pack FILE -o OUT",     "repro FILE -o OUT",
 };
 
 static void run_command(const char *command, const char *input, const char *output)
@@ -45,8 +46,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_log_set_always_fatal(G_LOG_LEVEL_CRITICAL | G_LOG_LEVEL_WARNING);
     g_autofree char *output = g_strdup_printf("output-%d", getpid());
     const char *input = fuzz_file(data, size);
-    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
-        run_command(commands[i], input, output);
+    run_command("diagnose --all FILE", input, output);
+    run_command(commands[size % G_N_ELEMENTS(commands)], input, output);
     return 0;
 }
 

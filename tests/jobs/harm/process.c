@@ -86,7 +86,7 @@ SCENARIO(children)
     work(job, call, 5);
     pthread_join(forker, NULL);
     // A program that is started must inherit no descriptor of the shim's.
-    char *const list[] = {"sh", "-c", "echo result $(ls /proc/self/fd)", NULL};
+    char *const list[] = {"sh", "-c", "echo result $(ls /proc/self/fd | wc -l)", NULL};
     pid_t child;
     EXPECT(posix_spawnp(&child, "sh", NULL, NULL, list, environ) == 0);
     expect_success(child);

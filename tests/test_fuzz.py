@@ -1,0 +1,77 @@
+"""A short run of each fuzz target, the same every time; and traces made to exhaust a reader."""
+
+import resource
+import subprocess
+
+import pytest
+
+from support import ROOT
+from support.tapes import Tape, write_tapes
+
+pytestmark = pytest.mark.sim
+
+
+@pytest.mark.parametrize(("target", "runs"), [("reader", 1000), ("analysis", 100)])
+def test_seeded_run(machine, tmp_path, target, runs):
+    samples = sorted((ROOT / "tests/samples").glob("*/*.tape"))
+    result = subprocess.run(
+        [machine.build / "tests/fuzz" / target, str(runs), *samples],
+        cwd=tmp_path,
+        env=machine.environment(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        errors="replace",
+    )
+    assert result.returncode == 0, f"{tmp_path}/last-input\n{result.stderr[-4000:]}"
+    assert f"{runs} inputs survived" in result.stderr
+
+
+def too_many_ranks(tape):
+    tape.comm(2, 0, (1 << 31) - 1)
+    tape.run(comm=2)
+
+
+def too_many_members(tape):
+    for number in range(2, 2000):
+        tape.comm(number, 0, 1 << 20)
+
+
+def huge_launcher(tape):
+    tape.fact("launcher.size", 1 << 30)
+    tape.fact("launcher.rank", (1 << 30) - 1)
+    tape.run()
+
+
+def huge_numbers(tape):
+    tape.call(
+        "AllReduce", comm=1, operation=1 << 62, sequence=1 << 62, count=1 << 62, stream=1 << 40
+    )
+    tape.call("GraphLaunch", stream=1, operation=1 << 61, count=1 << 62, exec=1 << 40)
+    tape.call("CommInitAll", comm=1 << 40, count=1 << 40)
+    tape.add("Gap", comm=1, sequence=1 << 62, count=1 << 62)
+    tape.run()
+
+
+def deep_splits(tape):
+    for number in range(2, 20_000):
+        tape.add("Comm", id=number, type=66, parent=number - 1, rank=0, nranks=2, color=0)
+    tape.run(comm=number)
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    "excess", [too_many_ranks, too_many_members, huge_launcher, huge_numbers, deep_splits]
+)
+def test_excess_under_a_cap(machine, nccltape, tmp_path, excess):
+    tape = Tape(0, 2)
+    excess(tape)
+    tape.idle()
+    trace = write_tapes(machine, tmp_path / "trace", [tape])
+    for verb in "diagnose", "stats", "dump":
+        result = nccltape(verb, trace, status=None, preexec_fn=cap)
+        assert result.returncode != 2 or len(result.stderr.splitlines()) == 1, result.stderr
