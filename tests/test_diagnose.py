@@ -131,6 +131,28 @@ def test_a_count_of_zero_on_one_rank_is_a_mismatch(diagnose):
     assert finding["sequence"] == 1
 
 
+@pytest.mark.parametrize(
+    "ranks, count, syncs_first, kind",
+    [
+        (3, 1, True, "extra_call"),
+        (2, 1, True, "extra_call"),
+        (3, 1024, False, "extra_call"),
+        (3, 1024, True, "argument_mismatch"),
+    ],
+)
+def test_a_rank_that_waits_for_its_own_extra_call(diagnose, ranks, count, syncs_first, kind):
+    def program(tape):
+        for _ in range(3):
+            tape.call("StreamSynchronize", stream=1)
+            tape.run()
+        if tape.rank or syncs_first:
+            tape.call("StreamSynchronize", stream=1)
+        tape.hang(**({} if tape.rank else {"count": count, "at": line(88)}))
+        tape.idle()
+
+    assert diagnose(job_of(ranks, program)).blame == [(kind, [0])]
+
+
 def ring(tape, size, count=8):
     return [
         {"call": "Send", "peer": (tape.rank + 1) % size, "count": count},

@@ -85,6 +85,7 @@ struct call {
     int32_t datatype, redop, root, peer, device; // or UNKNOWN_ARGUMENT
     int32_t result;                              // 0 unless it returned something else
     bool returned;
+    bool after_sync;  // an operation whose thread has waited for the GPU since its last one
     bool after_abort; // its process had aborted unfinished work, and made no communicator since
 
     // Microseconds on the process's own clock, or UNKNOWN_NUMBER. The last two tell when the tape

@@ -263,6 +263,9 @@ void window_add(struct window *window, struct node *node, struct thread_state *t
         window->after_abort &= !is_creation(call->type);
     }
     call->after_abort = window->after_abort;
+    call->after_sync = class == CLASS_OPERATION && thread->synced;
+    if (class == CLASS_OPERATION || (class == CLASS_SYNC && call->type != RECORD_GRAPH_LAUNCH))
+        thread->synced = class == CLASS_SYNC;
     node->awaits_progress = window->tape->process.watched && is_stream_work(node);
     if (call->launch || class == CLASS_CUDA || class == CLASS_NOTICE) {
         call->returned = true;

@@ -7,7 +7,7 @@ struct thread_state {
     const struct rank *rank;
     struct node *open;    // entered and not left
     struct node *grouped; // the calls of its open group, latest first, by `sibling`
-    bool in_group;
+    bool in_group, synced;
 };
 
 // All zeros, with `tape` set, is empty.

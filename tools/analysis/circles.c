@@ -105,14 +105,19 @@ void circles_see(struct circles *circles, const struct circle *circle)
 static struct words hindrance(const struct circle_step *step, const struct call *next)
 {
     if (step->via && step->via->type == RECORD_STREAM_WAIT)
-        return words_format("whose stream waits for an event after");
+        return words_format("whose stream waits for an event that follows");
     if (step->via && step->via != next && step->via->type != RECORD_GROUP_END)
         return words_format("whose host waits in %s for", record_table[step->via->type].name);
     if (step->wanted && step->wanted->state != CALL_CALLED)
         return words_format("whose call is queued behind");
     if (next->state == CALL_CALLED || is_creation(next->type))
         return words_format("whose host is stuck in");
-    return words_format("which has not made the call and has yet to finish");
+    return words_format("which has not made the call and may be waiting for");
+}
+
+static const struct comm *comm_of(const struct call *call)
+{
+    return (call->member ?: call_parent(call))->comm;
 }
 
 static void describe(struct finding *finding, const GArray *steps)
@@ -120,14 +125,20 @@ static void describe(struct finding *finding, const GArray *steps)
     for (guint i = 0; i < steps->len; i++) {
         const struct circle_step *step = step_at(steps, i);
         const struct call *next = step_at(steps, (i + 1) % steps->len)->waiter;
-        finding_show_call(finding, step->waiter, "waits in ");
+        finding_add_call(finding, step->waiter,
+                         words_format("%s on communicator %zu",
+                                      record_table[step->waiter->type].name,
+                                      comm_of(step->waiter)->index)
+                             .text);
         if (step->via && step->via != next)
             finding_show_call(finding, step->via, "held up by ");
         if (i < STEPS_SHOWN)
-            finding_detail(finding, "%u. In %s, %s waits for %s, %s %s.", i + 1,
-                           words_call_on_comm(step->waiter).text,
+            finding_detail(finding, "Step %u: in %s, %s waits for %s, %s step %u.", i + 1,
+                           words_format("%s on communicator %zu", words_call(step->waiter).text,
+                                        comm_of(step->waiter)->index)
+                               .text,
                            words_rank(step->waiter->rank).text, words_rank(step->holder).text,
-                           hindrance(step, next).text, words_call(next).text);
+                           hindrance(step, next).text, (i + 1) % steps->len + 1);
     }
     if (steps->len > STEPS_SHOWN)
         finding_detail(finding, "The circle closes after %s.",

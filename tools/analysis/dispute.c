@@ -1,6 +1,6 @@
 #include "tools/analysis/dispute.h"
 
-enum { SIBLINGS_TRIED = 4096, STEADY = 2 };
+enum { SIBLINGS_TRIED = 4096, STEADY = 2, SCALARS_MAX = 16 };
 
 bool dispute_in_camp(const struct dispute *dispute, const struct camp *camp, uint32_t slot)
 {
@@ -198,9 +198,40 @@ static bool skips_by_habit(const struct dispute *dispute)
            has_followed(reference, dispute->row, expected, made);
 }
 
+// A rank that waits for its extra call shows nothing after it. What is left to go by: the call is
+// new where the others' is the usual one, and they are a sync further on, or it reduces a scalar.
+static bool looks_added(const struct dispute *dispute, int camp)
+{
+    const struct history *history = dispute->history;
+    const struct series *others = camp ? &dispute->alignment.reference : &dispute->alignment.other;
+    const struct call *odd = history->mismatched[dispute->camps[camp].speaker];
+    const struct call *usual = history->mismatched[dispute->camps[!camp].speaker];
+    if (history->lane->messages || !odd->stack ||
+        history_knows_site(history, dispute->row, odd->stack) ||
+        !keeps_course(others, dispute->row) ||
+        !history_knows_site(history, dispute->row, usual->stack))
+        return false;
+    return (usual->after_sync && !odd->after_sync) ||
+           (odd->count <= SCALARS_MAX && usual->count / SCALARS_MAX > odd->count);
+}
+
 void dispute_settle(struct dispute *dispute, struct edit *edit)
 {
     break_tie(dispute, edit);
-    if (edit->kind == EDIT_CHANGED && skips_by_habit(dispute))
+    if (edit->kind != EDIT_CHANGED)
+        return;
+    if (skips_by_habit(dispute)) {
         *edit = (struct edit){EDIT_MISSING, edit->at, 1, edit->at, 0, false, true};
+        return;
+    }
+    // If the calls after it line up as they are, nothing was added.
+    if (MIN(dispute->alignment.reference.length, dispute->alignment.other.length) >
+        dispute->row + 1)
+        return;
+    if (!dispute->decided && dispute->camp_count == 2 && looks_added(dispute, 0))
+        change_sides(dispute, edit);
+    if ((dispute->decided || dispute->camp_count == 2) && looks_added(dispute, 1)) {
+        dispute->decided = true;
+        *edit = (struct edit){EDIT_EXTRA, edit->at, 1, edit->at, 0, false, true};
+    }
 }

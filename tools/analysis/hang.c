@@ -231,6 +231,10 @@ static void describe_waits(const struct hang *hang)
         const struct site *site = g_hash_table_lookup(hang->longest, finding);
         if (!site || !site->longest || !finding->waiting->len)
             continue;
+        if (finding->kind == FINDING_DEADLOCK) {
+            finding_detail(finding, "It has lasted %s.", words_duration(site->longest).text);
+            continue;
+        }
         guint there = 0;
         for (uint32_t j = 0; j < site->count; j++)
             there += party_waits(&site->parties[j]) &&
@@ -241,7 +245,7 @@ static void describe_waits(const struct hang *hang)
                            site->order == finding->order ? "this call"
                                                          : words_call_on_comm(site->shown).text,
                            words_duration(site->longest).text);
-        if (there < finding->waiting->len && finding->kind != FINDING_DEADLOCK)
+        if (there < finding->waiting->len)
             finding_detail(finding, "%s in other calls because of it.",
                            words_format("%s wait%s",
                                         words_plural(finding->waiting->len - there, "rank").text,

@@ -92,7 +92,10 @@ static struct finding *report_stall(struct inquiry *inquiry, const struct cause 
     if (cast->of_role[PARTY_NOT_STARTED]->len)
         finding_next(finding, "look at what else is on that stream: a kernel that does not end, a "
                               "host function, or a GPU in trouble (dmesg shows Xid errors)");
-    else if (!culprits && !unseen->len && !setup_explain(inquiry->setup, finding))
+    else if (culprits)
+        finding_next(finding, "get the stacks of all threads of %s, with gdb or py-spy --native",
+                     words_ranks(culprits).text);
+    else if (!unseen->len && !setup_explain(inquiry->setup, finding))
         finding_next(finding, "the program's calls agree, so check the network and the GPUs, and "
                               "run with NCCL_DEBUG=WARN");
     return finding;
