@@ -16,6 +16,7 @@ struct bench {
     char *send;
     char *recv;
     CUevent event;
+    CUfunction kernel;
     double init_time;
 };
 
@@ -30,13 +31,25 @@ static double microseconds(void)
     return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
 
+// It returns at once.
+static void launch_kernel(const struct bench *bench)
+{
+    const CUlaunchConfig config = {1, 1, 1, 32, 1, 1, .hStream = bench->job->stream};
+    CUDA(cuLaunchKernelEx(&config, bench->kernel, (void *[]){&(uint64_t){0}}, NULL));
+}
+
+static void reduce_once(const struct bench *bench)
+{
+    NCCL(ncclAllReduce(bench->send, bench->send, number / sizeof(int32_t), ncclInt32, ncclSum,
+                       bench->comm, bench->job->stream));
+}
+
 // Each workload returns how many items it ran.
 
 static int all_reduce(struct bench *bench)
 {
     for (int i = 0; i < BURST; i++)
-        NCCL(ncclAllReduce(bench->send, bench->send, number / sizeof(int32_t), ncclInt32, ncclSum,
-                           bench->comm, bench->job->stream));
+        reduce_once(bench);
     return BURST;
 }
 
@@ -56,15 +69,77 @@ static int group(struct bench *bench)
     return GROUP_BURST;
 }
 
-static int query(struct bench *bench)
+static int with_kernels(struct bench *bench)
 {
-    for (int i = 0; i < QUERIES; i++)
-        CUDA(cuEventQuery(bench->event));
-    return QUERIES;
+    for (int i = 0; i < BURST; i++) {
+        launch_kernel(bench);
+        reduce_once(bench);
+    }
+    return BURST;
 }
+
+// The rest are single driver calls: one that the shim hooks, and those that it makes itself.
+
+#define REPEATED(name, times, ...)       \
+    static int name(struct bench *bench) \
+    {                                    \
+        for (int i = 0; i < times; i++)  \
+            __VA_ARGS__;                 \
+        return times;                    \
+    }
+
+static void locate(const struct bench *bench)
+{
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,     CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+    };
+    uint64_t at[8];
+    void *values[] = {at, at + 1, at + 2, at + 3, at + 4, at + 5, at + 6, at + 7};
+    CUDA(cuPointerGetAttributes(8, attributes, values, (CUdeviceptr)bench->send));
+}
+
+static void record_event(const struct bench *bench)
+{
+    CUDA(cuEventRecord(bench->event, bench->job->stream));
+}
+
+static void ask_context(const struct bench *bench)
+{
+    CUcontext context;
+    CUDA(cuCtxGetCurrent(&context));
+    EXPECT(context == bench->job->context);
+}
+
+REPEATED(queries, QUERIES, CUDA(cuEventQuery(bench->event)))
+REPEATED(launches, BURST, launch_kernel(bench))
+REPEATED(records, BURST, record_event(bench))
+REPEATED(launches_and_records, BURST, launch_kernel(bench), record_event(bench))
+REPEATED(locations, BURST, locate(bench))
+REPEATED(contexts, BURST, ask_context(bench))
+REPEATED(captures, BURST,
+         CUDA(cuStreamIsCapturing(bench->job->stream, &(CUstreamCaptureStatus){0})))
+
+static const struct {
+    const char *name;
+    int (*burst)(struct bench *);
+} workloads[] = {
+    {"all_reduce", all_reduce}, {"with_kernels", with_kernels},
+    {"group", group},           {"query", queries},
+    {"launch", launches},       {"launch_record", launches_and_records},
+    {"record", records},        {"pointer", locations},
+    {"context", contexts},      {"capturing", captures},
+};
 
 static void measure(struct bench *bench, int (*burst)(struct bench *))
 {
+    // The driver answers faster for an event with no work ahead of it, so it has some in each
+    // variant.
+    launch_kernel(bench);
+    record_event(bench);
+    CUDA(cuStreamSynchronize(bench->job->stream));
     double wall = 0, host = 0, items = 0;
     for (int i = 0; i < BURSTS; i++) {
         pthread_barrier_wait(&barrier);
@@ -93,20 +168,18 @@ static void serve(struct bench *bench)
 {
     struct job *job = bench->job;
     bench->event = job_event();
-    CUDA(cuEventRecord(bench->event, job->stream));
-    CUDA(cuStreamSynchronize(job->stream));
+    CUDA(cuModuleGetFunction(&bench->kernel, job->kernels, "basic_spin"));
     if (job->rank == 0)
         EXPECT(pthread_barrier_init(&barrier, NULL, job->size) == 0);
     job_barrier(job);
     while (next_order(job)) {
-        if (!strcmp(workload, "all_reduce"))
-            measure(bench, all_reduce);
-        else if (!strcmp(workload, "group"))
-            measure(bench, group);
-        else if (!strcmp(workload, "query"))
-            measure(bench, query);
-        else
+        if (!strcmp(workload, "init"))
             printf("= %f %f\n", bench->init_time, bench->init_time);
+        for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++)
+            if (!strcmp(workload, workloads[i].name)) {
+                measure(bench, workloads[i].burst);
+                break;
+            }
     }
 }
 

@@ -24,6 +24,7 @@ from support.machine import FOLDED_BY_THREAD, ROOT, Machine
 
 TORCH_WORKER = (sys.executable, "-B", Path(__file__).with_name("torch_worker.py"))
 SHIM = ("bare", "off", "all")
+NO_STACKS = "off, no stacks"
 NO_RECORDER = {"TORCH_FR_BUFFER_SIZE": "0", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
 RECORDER = {"TORCH_FR_BUFFER_SIZE": "2000", "TORCH_NCCL_ENABLE_TIMING": "1"}
 PEERS = {
@@ -51,6 +52,8 @@ class Bench:
         env = self.machine.environment(nccl) | NO_RECORDER | PEERS.get(variant, {})
         if variant in SHIM[1:]:
             env |= {"LD_PRELOAD": str(self.machine.shim), "NCCLTAPE_CHECKSUM": variant}
+        if variant == NO_STACKS:
+            env = self.environment("off", nccl) | {"NCCLTAPE_STACKS": "off"}
         if variant == "Inspector":
             env["NCCL_PROFILER_PLUGIN"] = str(self.options.inspector.resolve())
         return env
@@ -114,11 +117,13 @@ def c_call(bench: Bench) -> None:
         with stopping(bench.c("together", variants, threads=2)) as workers:
             show_added("C, 2 ranks, 8 B, µs", bench.times(workers, "all_reduce 8"))
             show_added("  on the host alone", bench.times(workers, "all_reduce 8", "host"))
+            show_added("  with a kernel before each", bench.times(workers, "with_kernels 8"))
     else:
         print("C, 2 ranks: left out, as it needs --nccl")
     with stopping(bench.c("apart", [*SHIM, "COLL log"])) as workers:
         show_added("C, 1 rank, 8 B, µs", bench.times(workers, "all_reduce 8"))
         show_added("  on the host alone", bench.times(workers, "all_reduce 8", "host"))
+        show_added("  with a kernel before each", bench.times(workers, "with_kernels 8"))
         show_added("cuEventQuery, ns", bench.times(workers, "query 0", "host", 1000))
 
 
@@ -140,6 +145,23 @@ def threads(bench: Bench) -> None:
             )
 
 
+def floor(bench: Bench) -> None:
+    """What the driver takes for each call that the shim makes, from 1, 2 and 8 threads."""
+    calls = {
+        "cuLaunchKernelEx": "launch",
+        "  and cuEventRecord": "launch_record",
+        "cuEventRecord, idle stream": "record",
+        "cuPointerGetAttributes": "pointer",
+        "cuStreamIsCapturing": "capturing",
+        "cuCtxGetCurrent": "context",
+    }
+    workers = {f"{n} at once": bench.c("apart", ["bare"], threads=n)["bare"] for n in (1, 2, 8)}
+    with stopping(workers):
+        for label, workload in calls.items():
+            times = bench.times(workers, f"{workload} 0", "host", 1000)
+            show(f"{label}, ns", {name: figure(values) for name, values in times.items()})
+
+
 def start_up(bench: Bench) -> None:
     """A process that never uses NCCL, and the first communicator of one that does."""
     times: dict[str, list[float]] = {"bare": [], "all": []}
@@ -157,7 +179,7 @@ def start_up(bench: Bench) -> None:
 
 def torch_call(bench: Bench) -> None:
     """An AllReduce from PyTorch, beside Flight Recorder with timing."""
-    workers = bench.torch([*SHIM, "Flight Recorder", "FR + NaN check"])
+    workers = bench.torch([*SHIM, NO_STACKS, "Flight Recorder", "FR + NaN check"])
     for name, shift in {"8 B": 3, "64 KiB": 16, "1 MiB": 20, "32 MiB": 25, "1 GiB": 30}.items():
         show_added(f"PyTorch, 1 rank, {name}, µs", bench.times(workers, f"all_reduce {1 << shift}"))
 
@@ -233,7 +255,13 @@ MAIN_ROWS = {
     "fsdp-graph": training("fsdp", graphed=True),
     "ddp-graph": training("ddp", graphed=True),
 }
-ROWS = MAIN_ROWS | {"bytes": tape_bytes, "threads": threads, "start": start_up, "kernel": kernel}
+ROWS = MAIN_ROWS | {
+    "bytes": tape_bytes,
+    "threads": threads,
+    "floor": floor,
+    "start": start_up,
+    "kernel": kernel,
+}
 ROWS |= {"import": importing}
 
 
