@@ -146,7 +146,7 @@ def nccl_tests(launch, nccltape, request):
     if not folder or not shutil.which("mpirun"):
         pytest.skip("needs mpirun and --nccl-tests FOLDER")
 
-    def run(binary, mode, processes=2, env=None, **options):
+    def run(binary, mode, processes=2, env=None, allowed=None, **options):
         command = ["-u", "RANK", "-u", "WORLD_SIZE", "-u", "TORCHELASTIC_RUN_ID", "mpirun"]
         command += ["-np", processes, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         command += ["--mca", "pml", "ob1", "--mca", "btl", "self,vader", SHARE_GPU]

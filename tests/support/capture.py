@@ -110,10 +110,17 @@ def log_problems(job: Job, calls: list[Call]) -> list[str]:
     ]
 
 
-def trace_problems(job: Job, calls: list[Call]) -> list[str]:
-    """All that is wrong with the trace of a correct job that has finished under COLL_LOG."""
+def trace_problems(
+    job: Job, calls: list[Call], allowed: tuple[str, str] | None = None
+) -> list[str]:
+    """All that is wrong with the trace of a correct job that has finished under COLL_LOG. `allowed`
+    is the kind and the call of a finding that is no fault of the trace."""
     verdict = job.diagnose()
-    problems = [f"finding: {finding}" for finding in verdict["findings"]]
+    problems = [
+        f"finding: {finding}"
+        for finding in verdict["findings"]
+        if allowed not in [(finding["kind"], line.get("call")) for line in finding["calls"]]
+    ]
     coverage = verdict["coverage"]
     if not coverage["operations"] or coverage["unfinished"] or coverage["missing_ranks"]:
         problems.append(f"coverage: {coverage}")
