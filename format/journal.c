@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -19,6 +20,8 @@ enum {
     // NCCL needs the same tmpfs, which in a container may have only 64 MiB for eight ranks.
     FREE_SPACE_SHARE = 128,
 };
+
+enum { LINE_WORDS = 8, PREFETCH_WORDS = 16 * LINE_WORDS };
 
 // An entry is one word, written last, and a flat record. The word holds the type, the entry's
 // length, and a stamp made from its position, which stale words of earlier laps do not match.
@@ -142,6 +145,9 @@ static bool add_within(struct journal *journal, const struct record *record, uin
                                                     memory_order_relaxed, memory_order_relaxed));
 
     uint64_t *entry = journal->ring + (position & (journal->ring_words - 1));
+    // The next entries' lines were last read by the thread that empties the ring, on another core.
+    for (uint64_t ahead = 0; ahead < MIN(length, PREFETCH_WORDS); ahead += LINE_WORDS)
+        __builtin_prefetch(entry + PREFETCH_WORDS + ahead, 1);
     flat_put(entry + 1, record);
     uint64_t word =
         stamp(journal->tape_id, position) << STAMP_SHIFT | length << TYPE_BITS | record->type;

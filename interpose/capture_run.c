@@ -70,7 +70,7 @@ void capture_mark_end(const struct capture *capture, const struct stream *stream
         } else if (run) {
             event_marks_add(
                 &stream->gpu->marks, stream->handle, stream->id,
-                (struct mark_claim){first + index - run, run, PHASE_FINISHED, NO_REASON});
+                (struct mark_claim){first + index - run, run, PHASE_FINISHED, NO_REASON, false});
             run = 0;
         }
     }

@@ -3,6 +3,7 @@
 #include "format/layout.h"
 #include "interpose/capture.h"
 #include "interpose/cuda_hook.h"
+#include "interpose/launches.h"
 
 // A buffer's first operation comes after the copy that fills it, so this many copies of memory that
 // was never communicated are kept after each operation.
@@ -76,6 +77,7 @@ struct copy_call {
 
 static struct copy_call begin(struct copy copy, enum copy_style style)
 {
+    launches_note();
     struct stream *stream = copy.size ? stream_of(copy.stream, NULL) : NULL;
     if (!stream)
         return (struct copy_call){0};

@@ -1,6 +1,7 @@
 #include "interpose/event.h"
 #include "interpose/capture.h"
 #include "interpose/cuda_hook.h"
+#include "interpose/launches.h"
 
 static struct handle_map events;
 
@@ -84,6 +85,7 @@ static CUresult wait_for(CUresult (*real)(CUstream, CUevent, unsigned), CUstream
 {
     // Looked up first, as the wait may draw the stream into a capture, where it cannot be asked.
     struct stream *stream = stream_of(stream_handle ?: zero, NULL);
+    launches_note();
     CUresult result = CALL_REAL(real(stream_handle, handle, flags));
     struct event *event =
         flags & CU_EVENT_WAIT_EXTERNAL && !result ? event_of(handle) : event_find(handle);

@@ -57,21 +57,22 @@ static void give_up(struct mark_claim claim)
         progress_note(claim.first + i, PHASE_UNWATCHED, REASON_NO_ROOM);
 }
 
-void event_marks_add(struct event_marks *marks, CUstream stream, uint32_t stream_id,
+bool event_marks_add(struct event_marks *marks, CUstream stream, uint32_t stream_id,
                      struct mark_claim claim)
 {
     struct event_mark *mark = take(marks);
-    if (!mark || driver.event_record(mark->event, stream)) {
+    if (!mark || (!claim.follows && driver.event_record(mark->event, stream))) {
         if (mark)
             give_back(marks, mark, mark);
         give_up(claim);
-        return;
+        return false;
     }
     mark->stream = stream_id;
     mark->claim = claim;
     pthread_mutex_lock(&marks->lock);
     append(&marks->oldest, &marks->newest, mark);
     pthread_mutex_unlock(&marks->lock);
+    return true;
 }
 
 static struct mark_lane *lane_of(struct event_marks *marks, uint32_t stream)
@@ -103,6 +104,15 @@ bool event_marks_waiting(struct event_marks *marks)
     return marks->lanes != NULL;
 }
 
+static struct event_mark *last_event_within(struct event_mark *first, unsigned count,
+                                            const struct event_mark *end)
+{
+    struct event_mark *found = first;
+    for (struct event_mark *mark = first; count-- && mark != end; mark = mark->next)
+        found = mark->claim.follows ? found : mark;
+    return found;
+}
+
 // Each query takes a lock of the driver that the job's launches need, so a long lane is searched in
 // strides that shrink.
 static struct event_mark *last_complete(const struct mark_lane *lane)
@@ -111,9 +121,9 @@ static struct event_mark *last_complete(const struct mark_lane *lane)
     for (unsigned stride = 256; stride; stride /= 4) {
         for (struct event_mark *probe;
              (probe = complete ? complete->next : lane->oldest) != incomplete;) {
-            for (unsigned i = 1; i < stride && probe->next != incomplete; i++)
-                probe = probe->next;
-            if (driver.event_query(probe->event)) {
+            if (!probe->claim.follows)
+                probe = last_event_within(probe, stride, incomplete);
+            if (!probe->claim.follows && driver.event_query(probe->event)) {
                 incomplete = probe;
                 break;
             }

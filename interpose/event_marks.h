@@ -23,11 +23,13 @@ struct mark_claim {
     uint32_t count;
     enum phase phase;
     int reason;
+    // Holds as soon as the mark before it on the stream does, so it needs no event.
+    bool follows;
 };
 
 // Records an event on the stream, whose context is current. If that fails, the operations are
 // noted as unwatched.
-void event_marks_add(struct event_marks *marks, CUstream stream, uint32_t stream_id,
+bool event_marks_add(struct event_marks *marks, CUstream stream, uint32_t stream_id,
                      struct mark_claim claim);
 
 // Whether there is anything for event_marks_collect(), which needs the context current.

@@ -2,6 +2,7 @@
 #include "format/facts.h"
 #include "interpose/capture.h"
 #include "interpose/cuda_hook.h"
+#include "interpose/launches.h"
 
 #include <stdlib.h>
 
@@ -263,13 +264,14 @@ static uint64_t begin_launch(const struct graph *executable, struct capture_size
     }
     if (size.unwatched)
         event_marks_add(&stream->gpu->marks, stream->handle, stream->id,
-                        (struct mark_claim){launch, 1, PHASE_REACHED, NO_REASON});
+                        (struct mark_claim){launch, 1, PHASE_REACHED, NO_REASON, false});
     return launch;
 }
 
 static CUresult launch_graph(CUresult (*real)(CUgraphExec, CUstream), CUstream zero,
                              CUgraphExec handle, CUstream stream_handle)
 {
+    launches_note();
     const struct graph *executable = handle_find(&executables, handle);
     struct capture_size size = executable ? size_of(executable) : (struct capture_size){0};
     struct stream *stream = size.records ? stream_of(stream_handle ?: zero, NULL) : NULL;

@@ -67,9 +67,12 @@ static void mark_by_events(const struct batch *batch, enum phase phase, int reas
         for (next = first + 1; next < batch->end && next->stream == first->stream &&
                                next->number == next[-1].number + 1;)
             next++;
-        event_marks_add(
-            &batch->comm->gpu->marks, first->stream->handle, first->stream->id,
-            (struct mark_claim){first->number, (uint32_t)(next - first), phase, reason});
+        struct stream *stream = first->stream;
+        struct mark_claim claim = {first->number, (uint32_t)(next - first), phase, reason,
+                                   stream_end_quiet(stream) && phase == PHASE_REACHED};
+        if (event_marks_add(&stream->gpu->marks, stream->handle, stream->id, claim) &&
+            phase == PHASE_FINISHED && !batch->comm->gpu->gauge)
+            stream_begin_quiet(stream);
     }
 }
 

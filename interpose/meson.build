@@ -25,6 +25,7 @@ shim_sources = files(
   'handles.c',
   'late.c',
   'launcher.c',
+  'launches.c',
   'lineage.c',
   'lookup.c',
   'marks.c',

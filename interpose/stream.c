@@ -1,5 +1,6 @@
 #include "interpose/stream.h"
 #include "interpose/cuda_hook.h"
+#include "interpose/launches.h"
 
 static struct handle_map streams;
 
@@ -47,6 +48,7 @@ static struct stream *add(const void *key, CUstream handle, struct gpu *gpu, enu
     stream->kind = kind;
     stream->pending = PENDING;
     stream->cells = 0;
+    stream->quiet_epoch = 0;
     stream->id = define(gpu, kind, priority);
     struct stream *added = handle_add(&streams, key, stream);
     if (added != stream)
@@ -104,17 +106,34 @@ void stream_add_work(struct stream *stream)
                                   1, memory_order_relaxed);
 }
 
+// Counts the work on other streams that the legacy stream's rules make this one wait for.
+static uint64_t others_work(const struct stream *stream)
+{
+    if (stream->kind == STREAM_NON_BLOCKING)
+        return 0;
+    return stream->kind == STREAM_LEGACY ? stream->gpu->blocking_work : stream->gpu->legacy_work;
+}
+
 bool stream_await(struct stream *stream)
 {
-    if (stream->kind != STREAM_NON_BLOCKING) {
-        uint64_t others =
-            stream->kind == STREAM_LEGACY ? stream->gpu->blocking_work : stream->gpu->legacy_work;
-        if (stream->others_seen != others) {
-            stream->others_seen = others;
-            pending_add(&stream->pending);
-        }
+    uint64_t others = others_work(stream);
+    if (stream->others_seen != others) {
+        stream->others_seen = others;
+        pending_add(&stream->pending);
     }
     return pending_await(&stream->pending);
+}
+
+void stream_begin_quiet(struct stream *stream)
+{
+    stream->quiet_epoch = launches_watch();
+    stream->quiet_others = others_work(stream);
+}
+
+bool stream_end_quiet(struct stream *stream)
+{
+    uint64_t epoch = atomic_exchange_explicit(&stream->quiet_epoch, 0, memory_order_relaxed);
+    return epoch && epoch == launch_epoch && stream->quiet_others == others_work(stream);
 }
 
 struct cell_range stream_cells(struct stream *stream)

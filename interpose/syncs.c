@@ -6,7 +6,10 @@
 static void emit_call(enum record_type type, enum field field, uint64_t value)
 {
     struct record record;
-    call_init(&record, type);
+    if (record_table[type].class == CLASS_SYNC)
+        call_init(&record, type);
+    else
+        call_init_untimed(&record, type);
     record_set(&record, field, value);
     recorder_emit(&record);
 }

@@ -92,6 +92,13 @@ def test_polling_does_not_fill_the_trace(launch):
     assert calls.total() < 25
 
 
+@pytest.mark.parametrize(("behind", "state"), [("operation", "reached"), ("kernel", "queued")])
+def test_events_tell_reached_from_queued(launch, behind, state):
+    env = {"NCCLTAPE_CHECKSUM": "off"}
+    job = launch("capture", "stuck_stream", f"behind={behind}", env=env).hang()
+    assert [call["state"] for call in operations(job)] == ["finished"] * 3 + [state]
+
+
 def test_device_reset(launch):
     assert_all_checked(launch("capture", "device_reset", ranks=1).finish())
 

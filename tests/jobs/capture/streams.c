@@ -48,3 +48,18 @@ BARE_SCENARIO(device_reset)
     }
     job_ready();
 }
+
+// Rank 0 makes a last call that rank 1 does not: right behind the one before, or with
+// behind=kernel behind a kernel that never ends.
+SCENARIO(stuck_stream)
+{
+    void *buffer = job_buffer(job, BYTES), *flag = job_allocate(sizeof(uint32_t));
+    job_fill(job, job->stream, flag, 1, 0);
+    for (int i = 0; i < 3; i++)
+        SUM(buffer, buffer, job->world, job->stream);
+    if (job->rank == 0 && job_chose("behind", "kernel"))
+        job_kernel(job, job->stream, "basic_wait", (void *[]){&flag, &(uint32_t){1}});
+    if (job->rank == 0)
+        SUM(buffer, buffer, job->world, job->stream);
+    job_sleep_forever();
+}
