@@ -1,5 +1,7 @@
 """Wrong data, from the injector or from an old NCCL, is found from one recording."""
 
+import re
+
 import pytest
 
 from support.scenarios import marked_line
@@ -60,14 +62,20 @@ def test_96_wrong_floats(launch, ranks, choice, culprits):
     assert job.diagnose().blame == [("corruption", culprits)]
 
 
+@pytest.mark.sim
+def test_wrong_data_from_an_alltoall_in_place_is_the_callers_fault(launch):
+    job = injected(launch, "in_place function=AlltoAll", "flip fn=AlltoAll call=1 rank=1", ranks=3)
+    assert job.diagnose().blame == [("bad_buffer", [])]
+
+
 @pytest.mark.time_limit(180)
 def test_bfloat16_sum_that_lost_a_rank(launch):
-    caught = 0
-    for seed in range(10):
-        command = f"in_place type=bfloat16 count=4096 steps=1 seed={seed}"
-        job = injected(launch, command, f"lose from={seed % 8} call=1", ranks=8, threads=True)
-        caught += [kind for kind, _ in job.diagnose().blame] == ["corruption"]
-    assert caught >= 9
+    faults = "; ".join(f"lose from={step % 8} call={1 + step}" for step in range(10))
+    command = "in_place type=bfloat16 count=4096 steps=10"
+    findings = injected(launch, command, faults, ranks=8, threads=True).diagnose()["findings"]
+    assert {finding["kind"] for finding in findings} == {"corruption"}
+    repeats = re.findall(r"same happened in (\d+) later", str(findings))
+    assert len(findings) + sum(map(int, repeats)) >= 9
 
 
 @pytest.mark.time_limit(240)

@@ -352,6 +352,18 @@ def test_a_count_that_wrapped_in_32_bits(diagnose):
     assert diagnose(job_of(2, program)).blame == [("bad_buffer", [0, 1])]
 
 
+@pytest.mark.parametrize("exits_first, blame", [(True, []), (False, [("call_failed", [0])])])
+def test_the_driver_may_fail_calls_during_exit(diagnose, exits_first, blame):
+    def program(tape):
+        warm_up(tape)
+        if exits_first:
+            tape.add("Exit", thread=1, time=tape.now, result=0)
+        tape.call("CommDestroy", comm=1)
+        tape.records[-1]["result"] = 1
+
+    assert diagnose(job_of(1, program)).blame == blame
+
+
 # What is not in the trace
 
 

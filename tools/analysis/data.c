@@ -85,6 +85,40 @@ static bool check_race(struct data_checks *checks, const struct match *match)
     return first != NULL;
 }
 
+static bool exchanges_in_place(const struct call *call)
+{
+    return call && call->type == RECORD_ALL_TO_ALL && call->send.placement == BUFFER_ALLOCATED &&
+           call->send.address == call->recv.address;
+}
+
+// NCCL has no AlltoAll in place: a rank may overwrite a segment before it has sent it.
+static bool blame_overlap(struct data_checks *checks, const struct match *match)
+{
+    g_autoptr(GArray) ranks = rank_set_new();
+    for (uint32_t slot = 0; slot < match->size; slot++)
+        if (exchanges_in_place(match->calls[slot]))
+            rank_set_add(ranks, match->calls[slot]->rank);
+    if (!ranks->len)
+        return false;
+    struct words who = words_ranks(ranks);
+    if (ranks->len == match->size)
+        g_array_set_size(ranks, 0);
+    struct fault *fault = admit(checks, FINDING_BAD_BUFFER, ranks);
+    if (!fault)
+        return true;
+    struct finding *finding = fault->finding =
+        verdict_add(checks->verdict, FINDING_BAD_BUFFER, CERTAINTY_PROVEN, match,
+                    "%s passed one buffer as both input and output of %s", who.text,
+                    words_call_on_comm(match->first).text);
+    g_array_append_vals(finding->culprits, ranks->data, ranks->len);
+    for (uint32_t slot = 0; slot < match->size; slot++)
+        if (exchanges_in_place(match->calls[slot]))
+            finding_add_call(finding, match->calls[slot], words_arguments(match->calls[slot]).text);
+    finding_detail(finding, "NCCL does not support AlltoAll in place, and the result was wrong.");
+    finding_next(finding, "give the call an output buffer of its own");
+    return true;
+}
+
 static void add_corruption(struct data_checks *checks, const struct data_view *view,
                            const struct judgement *judgement)
 {
@@ -102,7 +136,8 @@ void data_checks_match(struct data_checks *checks, const struct match *match)
         return;
     struct judgement judgement = data_judge(&view);
     if (data_is_faulty(judgement.outcome)) {
-        add_corruption(checks, &view, &judgement);
+        if (!blame_overlap(checks, match))
+            add_corruption(checks, &view, &judgement);
         return;
     }
     checks->outcomes[judgement.outcome]++;

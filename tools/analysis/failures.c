@@ -10,6 +10,7 @@ struct rank_failure {
     const struct call *last_good; // the last operation before it that finished, or NULL
     uint64_t order;
     bool reported;
+    bool exiting; // the driver is shutting down, and fails the calls that are left
 };
 
 struct failures {
@@ -73,7 +74,9 @@ static void tolerate(struct failures *failures, struct rank_failure *rank)
 
 void failures_see_call(struct failures *failures, const struct call *call)
 {
-    if (!call->rank || call->after_abort)
+    for (size_t i = 0; call->type == RECORD_EXIT && i < call->process->rank_count; i++)
+        failures->ranks[call->process->ranks[i]->index].exiting = true;
+    if (!call->rank || call->after_abort || failures->ranks[call->rank->index].exiting)
         return;
     struct rank_failure *rank = &failures->ranks[call->rank->index];
     if (call->operation && call->state == CALL_FINISHED && call->member) {
