@@ -94,10 +94,10 @@ check() {
         local workers=(--numprocesses $((4 + 2 * $(nproc))) --maxprocesses 32 --dist worksteal)
         suite plain "${workers[@]}" "$@"
         build_sanitized || stop_unbuilt
-        suite sanitized "${workers[@]}" --build "$BUILD/sanitized" --sanitized "$@"
+        suite sanitized "${workers[@]}" --build="$BUILD/sanitized" --sanitized "$@"
         if can_emulate_arm; then
             build_arm || stop_unbuilt
-            suite aarch64 "${workers[@]}" --build "$ARM/build" --aarch64 "$ARM/root" "$@"
+            suite aarch64 "${workers[@]}" --build="$ARM/build" --aarch64="$ARM/root" "$@"
         else
             say "aarch64: left out, as it needs x86-64 and Debian's arm64 packages"
         fi
