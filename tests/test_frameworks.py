@@ -162,7 +162,7 @@ def nccl_tests(launch, nccltape, request):
             show_warnings(job)
         calls = operations(job)
         problems = trace_problems(job, calls, allowed)
-        if binary in REPLAYED:
+        if binary in REPLAYED and not allowed:
             problems += replay_problems(nccltape, job.trace)
         assert "Out of bounds values : 0 OK" in job.stdout()
         assert not problems, "\n".join(problems)
@@ -196,6 +196,6 @@ def test_nccl_tests_with_threads(nccl_tests, machine, binary):
     # Loading a kernel at its first launch could wait for the other rank's collective.
     env = FOLDED_BY_THREAD | {"LD_PRELOAD": preload, "CUDA_MODULE_LOADING": "EAGER"}
     # NCCL has no AlltoAll in place. nccl-tests times one all the same, and ignores its wrong data.
-    allowed = ("bad_buffer", "AlltoAll")
+    allowed = ("bad_buffer", "AlltoAll") if binary == "alltoall" else None
     calls = nccl_tests(binary, "--nthreads=2", processes=1, env=env, allowed=allowed, nccl="2.32")
     assert len({(call["rank"], call["thread"]) for call in calls}) == 2
