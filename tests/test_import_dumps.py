@@ -82,6 +82,9 @@ def test_public_dumps(name, nccltape, diagnose, tmp_path):
     verdict = nccltape.verdict("diagnose", unpack(PUBLIC / f"{name}.tar.xz", tmp_path))
     assert verdict.blame == [("rank_absent", [9, 14])]
     assert re.search("AlltoAll.*EXPERT_MODEL_PARALLEL_GROUP 72", verdict.finding["summary"])
+    for left_out, culprits in (([8], [9, 14]), ([9], [14]), ([9, 14], [])):
+        files = [tmp_path / name / f"_dump_{rank}" for rank in range(16) if rank not in left_out]
+        assert nccltape.verdict("diagnose", *files).finding["culprits"] == culprits
     for seed in range(4):
         numbers = random.Random(seed).sample(range(16), 16)
         dumps = renumbered(pickles_of(PUBLIC / f"{name}.tar.xz"), numbers)
@@ -99,11 +102,12 @@ def test_most_ranks_are_stuck_and_one_is_at_fault(window, diagnose):
 
 @pytest.mark.parametrize("window", ["whole", "wrapped", "active"])
 def test_rank_without_a_dump_puts_no_blame_on_others(window, nccltape, tmp_path):
-    folder = save_dumps(hung_dumps(16, {6: 42}, window, 0), tmp_path / "dumps")
-    (folder / "trace_6").unlink()
-    verdict = nccltape.verdict("diagnose", folder)
-    assert verdict["coverage"]["missing_ranks"] == [6]
-    assert [rank for _, culprits in verdict.blame for rank in culprits] in ([], [6])
+    for stop in range(40, 50):
+        folder = save_dumps(hung_dumps(16, {6: stop}, window, stop), tmp_path / str(stop))
+        (folder / "trace_6").unlink()
+        verdict = nccltape.verdict("diagnose", folder)
+        assert verdict["coverage"]["missing_ranks"] == [6]
+        assert [culprits for _, culprits in verdict.blame] == [[]], stop
 
 
 def numbered(entries, first=0):

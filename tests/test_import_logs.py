@@ -228,6 +228,55 @@ def test_look_alike_communicators_without_init_lines(nccltape, saved):
     assert any("look alike" in limit for limit in verdict["coverage"]["limits"])
 
 
+def test_call_lines_alone(nccltape, saved, blame):
+    for name in ("clean_mix", "both_send_first", "torch_count"):
+        path = saved(line for line in lines_of(name) if " CALL " in line or "version" in line)
+        assert calls(nccltape, path) == calls(nccltape, LOGS / f"{name}.log")
+        assert blame(path) == VERDICTS[name]
+
+
+def test_old_algorithm_lines_simulated_groups_and_errors(nccltape, saved):
+    log = Log("2.22.3").job([[Call("AllReduce", (0, 1), 64)]] * 2)
+    log.info(0, "256 Bytes -> Algo 1 proto 0 time 9.400000")
+    log.lines.append("node0:4000:4000 NCCL CALL ncclGroupStart()\n")
+    log.call(0, Call("AllReduce", (0, 1), 99))
+    log.lines.append("node0:4000:4000 NCCL CALL ncclGroupSimulateEnd()\n")
+    for rank in range(2):
+        log.call(rank, Call("AllReduce", (0, 1), 32))
+    assert nccltape.verdict("diagnose", saved(log.lines)).blame == []
+    assert (
+        nccltape.dump("--call", "AllReduce", "--rank", 0, saved(log.lines))[0]["protocol"] == "LL"
+    )
+
+    log.lines.append("\nnode0:4001:4001 [1] alloc.h:9 (f) NCCL WARN Cuda failure 'out of memory'\n")
+    log.info(1, "enqueue.cc:120 -> 1")
+    verdict = nccltape.verdict("diagnose", saved(log.lines))
+    assert verdict.blame == [("call_failed", [1])]
+    assert "out of memory" in str(verdict.finding)
+
+
+def test_one_thread_that_drives_several_gpus(nccltape, tmp_path):
+    world = (0, 1, 2)
+    log = Log().job([[Call("AllReduce", world, 64), Call("AllGather", world, 8)]] * 3)
+    lines = [line for line in log.lines if "version" not in line or ":4000:" in line]
+    lines = [re.sub(r":400\d:400(\d)", r":1:1\1" if "Init" in x else ":1:1", x) for x in lines]
+    path = tmp_path / "job.log"
+    path.write_text("".join(lines))
+    groups = [row["group"] for row in nccltape.dump("--call", "AllReduce,AllGather", path)]
+    assert sorted(groups) == [1, 1, 1, 4, 4, 4]
+    assert nccltape.verdict("replay", path)["outcome"] == "finished"
+
+
+def test_splits_replay(nccltape, tmp_path):
+    halves = [[Call("AllReduce", (rank & 2, rank | 1), 64)] for rank in range(4)]
+    path = Log().job(halves, split=True).save(tmp_path / "whole.log")
+    assert len(nccltape.dump("--call", "CommSplit", path)) == 4
+    colourless = Log().job([*halves[:2], [], []], split=True).save(tmp_path / "part.log")
+    for log in (path, colourless):
+        assert nccltape.verdict("diagnose", log).blame == []
+        assert nccltape.verdict("replay", log)["outcome"] == "finished"
+
+
 def test_init_that_never_completes(saved, nccltape):
     lines = [line for line in lines_of("op_differs") if not re.search("opCount|CALL|COMPL", line)]
     message = nccltape("diagnose", saved(lines), status=2).stderr

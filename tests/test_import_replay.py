@@ -30,7 +30,7 @@ def test_one_job_recorded_three_ways(launch, nccltape):
     assert [(v.blame, v["coverage"]["operations"]) for v in verdicts] == [([], count)] * 3
 
 
-@pytest.mark.time_limit(150)
+@pytest.mark.sim
 def test_hang_from_its_log_alone(machine, nccltape, tmp_path):
     log = LOGS / "torch_count.log"
     again = replay(nccltape, log, "--timeout", patience(machine), "-o", tmp_path / "replay")

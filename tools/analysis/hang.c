@@ -280,6 +280,7 @@ void hang_judge(struct inquiry *inquiry, struct circles *circles, const GPtrArra
         if (((const struct cause *)causes->pdata[i])->kind == CAUSE_STALL)
             judge_stall(&hang, causes->pdata[i], true);
     judge_orphans(&hang, sites);
+    queued_report_unseen(inquiry->queued, inquiry);
     note_short_waits(&hang, sites);
     describe_waits(&hang);
     g_hash_table_unref(hang.longest);

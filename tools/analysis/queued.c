@@ -1,7 +1,11 @@
 #include "tools/analysis/queued.h"
 
+#include "tools/analysis/words.h"
+
 // A host runs only so far ahead of its GPU.
 enum { RECENT_MAX = 64 };
+// A log does not show what finished, so any of a rank's last calls may be waiting.
+enum { LAST_CALLS = 16 };
 
 // A match that all its ranks made and none was seen to finish.
 struct open_match {
@@ -15,7 +19,9 @@ struct open_match {
 
 struct rank_queue {
     uint64_t stuck_from; // the position of its first call that cannot finish, or UNKNOWN_NUMBER
-    bool held_up;        // in a call that everyone made
+    bool held_up;        // in a call that everyone made, or that a rank with no tape is part of
+    uint64_t last_operation;
+    const struct call *with_unseen; // its latest call of that second sort; held, or NULL
     uint64_t count;
     struct recent {
         struct open_match *match;
@@ -25,7 +31,7 @@ struct rank_queue {
 
 struct queued {
     size_t rank_count;
-    bool waits_for_unseen;
+    const struct call *waiter; // one that may wait for a rank with no tape; held, or NULL
     struct rank_queue ranks[];
 };
 
@@ -50,9 +56,14 @@ static void release(struct open_match *match)
 
 void queued_free(struct queued *queued)
 {
-    for (size_t i = 0; queued && i < queued->rank_count; i++)
+    if (!queued)
+        return;
+    for (size_t i = 0; i < queued->rank_count; i++) {
+        call_release(queued->ranks[i].with_unseen);
         for (size_t j = 0; j < RECENT_MAX; j++)
             release(queued->ranks[i].recent[j].match);
+    }
+    call_release(queued->waiter);
     g_free(queued);
 }
 
@@ -65,19 +76,29 @@ static void note_stuck(struct queued *queued, const struct match *match)
     }
     for (uint32_t i = 0; i < match->present; i++) {
         const struct call *call = match->made[i];
-        uint64_t *stuck_from = &queued->ranks[call->rank->index].stuck_from;
-        if (absent || (unseen && call_is_unfinished(call))) {
-            *stuck_from = MIN(*stuck_from, call->position);
-            queued->waits_for_unseen |= !absent;
+        struct rank_queue *rank = &queued->ranks[call->rank->index];
+        if (absent || (unseen && call_is_unfinished(call)))
+            rank->stuck_from = MIN(rank->stuck_from, call->position);
+        if (unseen && !absent && call_is_unfinished(call)) {
+            rank->held_up = true;
+            queued->waiter = queued->waiter ?: call_hold(call);
+        } else if (unseen && !call->process->watched &&
+                   (!rank->with_unseen || rank->with_unseen->position < call->position)) {
+            call_release(rank->with_unseen);
+            rank->with_unseen = call_hold(call);
         }
     }
 }
 
 void queued_see_match(struct queued *queued, const struct match *match)
 {
-    for (uint32_t i = 0; i < match->present; i++)
-        if (!queued || match->made[i]->state == CALL_FINISHED)
+    for (uint32_t i = 0; i < match->present; i++) {
+        const struct call *call = match->made[i];
+        if (!queued || call->state == CALL_FINISHED)
             return;
+        uint64_t *last = &queued->ranks[call->rank->index].last_operation;
+        *last = MAX(*last, call->operation);
+    }
     if (match->present < match->size) {
         note_stuck(queued, match);
         return;
@@ -130,15 +151,48 @@ static bool is_held_up(const struct queued *queued, const GArray *absentees, gui
     return queued->ranks[g_array_index(absentees, struct absentee, index).rank->index].held_up;
 }
 
+static void suppose_wait(struct queued *queued, struct rank_queue *rank)
+{
+    const struct call *call = rank->with_unseen;
+    if (!call || rank->last_operation - call->operation >= LAST_CALLS)
+        return;
+    rank->held_up = true;
+    rank->stuck_from = MIN(rank->stuck_from, call->position);
+    queued->waiter = queued->waiter ?: call_hold(call);
+}
+
 void queued_excuse(struct queued *queued, GArray *absentees)
 {
     if (!queued)
         return;
+    for (size_t i = 0; absentees->len && i < queued->rank_count; i++)
+        suppose_wait(queued, &queued->ranks[i]);
     spread(queued);
-    bool has_cause = queued->waits_for_unseen;
+    bool has_cause = queued->waiter != NULL;
     for (guint i = 0; i < absentees->len; i++)
         has_cause |= !is_held_up(queued, absentees, i);
     for (guint i = absentees->len; has_cause && i-- > 0;)
         if (is_held_up(queued, absentees, i))
             g_array_remove_index(absentees, i);
+}
+
+void queued_report_unseen(const struct queued *queued, struct inquiry *inquiry)
+{
+    if (!queued || !queued->waiter || inquiry->verdict->findings->len)
+        return;
+    g_autoptr(GArray) missing = rank_set_new();
+    for (size_t i = 0; i < queued->rank_count; i++)
+        if (!inquiry->run->ranks[i]->process)
+            rank_set_add(missing, inquiry->run->ranks[i]);
+    g_autofree char *summary = g_strdup_printf(
+        "%s may wait for a rank that was not observed%s%s", words_call_on_comm(queued->waiter).text,
+        missing->len ? ": the files lack " : "", missing->len ? words_ranks(missing).text : "");
+    struct finding *finding =
+        inquiry_add(inquiry, FINDING_RANK_ABSENT, CERTAINTY_SUSPECT, queued->waiter, summary);
+    finding_show_call(finding, queued->waiter, "waits in ");
+    for (size_t i = 0; i < queued->rank_count; i++)
+        if (queued->ranks[i].stuck_from != UNKNOWN_NUMBER)
+            finding_add_waiting(finding, inquiry->run->ranks[i]);
+    finding_next(finding,
+                 "add the missing files; a rank that could not write its own may be the cause");
 }

@@ -3,12 +3,13 @@
 // not blamed for the calls they have yet to make.
 #pragma once
 
-#include "format/model/waits.h"
+#include "tools/analysis/inquiry.h"
 
 struct queued;
 
 // NULL for a run that is not an import. All the functions accept that.
 struct queued *queued_new(const struct run *run);
+// Holds calls, so comes before walk_close().
 void queued_free(struct queued *queued);
 
 void queued_see_match(struct queued *queued, const struct match *match);
@@ -16,3 +17,6 @@ void queued_see_match(struct queued *queued, const struct match *match);
 // After the walk. Removes such ranks from an array of struct absentee, unless that would leave a
 // hang with no possible cause.
 void queued_excuse(struct queued *queued, GArray *absentees);
+
+// If nothing else was found, says that ranks wait for one that has no tape. It blames nobody.
+void queued_report_unseen(const struct queued *queued, struct inquiry *inquiry);

@@ -268,7 +268,7 @@ static bool peer_is_past(const struct flight_call *call)
     return done >= call->message_id && done - call->message_id < MESSAGE_IDS_CLOSE;
 }
 
-// A rank whose GPU has failed shows work as unfinished that others completed with it. Messages
+// A rank whose GPU has failed shows work as unfinished that others completed with it. Calls
 // from before such work are then most likely done as well.
 static void sort_messages(gpointer key G_GNUC_UNUSED, gpointer value, gpointer channels)
 {
@@ -278,9 +278,10 @@ static void sort_messages(gpointer key G_GNUC_UNUSED, gpointer value, gpointer c
         stale--;
     for (guint i = 0; i < dump->calls->len; i++) {
         struct flight_call *call = &g_array_index(dump->calls, struct flight_call, i);
+        call->done_by_peers |= i < stale;
         if (is_collective(call->type) || call->member->position < 0)
             continue;
-        call->done_by_peers = i < stale || peer_is_past(call);
+        call->done_by_peers |= peer_is_past(call);
         add_message(channels, call);
     }
 }
