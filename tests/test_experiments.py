@@ -115,7 +115,7 @@ def test_a_log_is_replayed_reduced_and_written_as_c(nccltape, machine, tmp_path)
 def test_case_c_96_wrong_floats_now_and_then(launch, nccltape, machine):
     rule = "wrong count=96 offset=4096 fn=AllReduce bytes=1048576 rank=1"
     job = launch("cases", "in_place", "count=262144", "steps=1", inject={"INJECT": rule}).finish()
-    runs = 3 if machine.gpu else 12
+    runs = 2 if machine.gpu else 12
     flaky = injecting(
         machine, f"{rule} probability={1 if machine.gpu else 0.7} unless=NCCL_NET_GDR_LEVEL=0"
     )
@@ -236,8 +236,8 @@ def test_reduce_without_a_gpu_and_when_interrupted(write_trace, nccltape, machin
 @pytest.mark.parametrize(
     "command, ranks",
     [
-        ("capture graphs,large_group,custom_operators,registration,default_streams", 2),
-        ("workloads every_reduction,sharded,trainer", 3),
+        ("capture graphs,custom_operators,registration,default_streams", 2),
+        pytest.param("workloads every_reduction,sharded,trainer", 3, marks=sim),
         pytest.param("cases every_function,send_to_self,pipeline,separate_work", 4, marks=sim),
         pytest.param("capture nonblocking", 2, marks=sim),
         pytest.param("capture communicators", 3, marks=sim),

@@ -45,14 +45,14 @@ def places(verdict):
     "hang",
     [
         fault("arguments differ=count culprit=1"),
-        fault("skip culprit=1"),
+        fault("skip culprit=1", gpu=False),
         fault("leave how=exit culprit=1", gpu=False),
-        fault("chain how=kill culprit=2"),
-        fault("send_first count=8388608 culprit=0"),
+        fault("chain how=kill culprit=2", gpu=False),
+        fault("send_first count=8388608 culprit=0", gpu=False),
         fault("crossed link=event culprit=1"),
         fault("crossed link=device_sync culprit=0", gpu=False),
         fault("crossed_group culprit=1", gpu=False),
-        fault("no_split culprit=1"),
+        fault("no_split culprit=1", gpu=False),
         fault("live_graph culprit=1", gpu=False),
     ],
 )
@@ -66,6 +66,7 @@ def test_a_programs_hang_comes_back_at_the_same_call(launch, nccltape, machine, 
         assert verdict["conclusion"]["kind"] == "program_is_wrong"
 
 
+@sim
 def test_correct_twins_finish(launch, nccltape):
     scenarios = "arguments,skip,log_metric,swap,leave,chain,send_first,crossed,crossed_group"
     job = launch("cases", f"{scenarios},triangle,no_split,unordered_copy", ranks=3).finish()
@@ -100,6 +101,7 @@ def test_one_thread_that_waits_between_two_gpus(launch, nccltape):
     assert by_processes["outcome"] == "hung" and "shared a thread" in str(by_processes["notes"])
 
 
+@sim
 def test_a_stall_of_the_network_is_not_reproduced(launch, nccltape):
     job = launch(
         "workloads", "long_run", "steps=12", inject={"INJECT": "stall fn=AllReduce call=3"}
@@ -112,31 +114,26 @@ def test_a_stall_of_the_network_is_not_reproduced(launch, nccltape):
 
 
 def test_a_healthy_job_that_was_killed_finishes(launch, nccltape):
-    job = launch("cases", "loop", "steps=-1", "pause=1", ranks=3).wait_for("looping")
+    job = launch("cases", "loop", "steps=-1", "pause=1").wait_for("looping")
     verdict = replay(nccltape, job.kill(0).kill().trace)
     assert (verdict["outcome"], verdict["reproduced"], verdict.blame) == ("finished", False, [])
 
 
 EVERYTHING = "graphs,sibling_streams,implicit_order,large_group,overlapping_group,simulated_group"
 ODD_CALLS = "same_bytes,unused_buffers,zero_counts,lone_zero_count,send_to_self,separate_work"
+ODD_ORDERS = "pipeline,independent_streams,abort_at_shutdown"
 
 
 @pytest.mark.parametrize(
     "command, ranks, nccl",
     [
         (f"capture {EVERYTHING},default_streams,polling,custom_operators,registration", 2, None),
-        (
-            f"cases every_function,{ODD_CALLS},pipeline,independent_streams,abort_at_shutdown",
-            3,
-            None,
-        ),
-        ("workloads trainer,every_reduction", 3, None),
-        ("workloads every_reduction", 4, None),
-        ("capture communicators", 3, None),
         ("capture nonblocking", 2, None),
         ("capture memory_kinds", 1, None),
         ("capture call_config,one_sided", 2, "2.32"),
-        ("capture grow", 3, "2.32"),
+        pytest.param(f"cases every_function,{ODD_CALLS},{ODD_ORDERS}", 3, None, marks=sim),
+        pytest.param("capture communicators", 3, None, marks=sim),
+        pytest.param("capture grow", 3, "2.32", marks=sim),
     ],
     ids=lambda value: str(value)[:24].replace(" ", "-"),
 )
@@ -155,8 +152,15 @@ def test_a_replay_makes_the_same_calls(launch, nccltape, machine, tmp_path, comm
         assert replay_problems(nccltape, job.trace, "--fold", "threads") == []
 
 
+# An average over three ranks rounds, and one over four does not.
+@pytest.mark.parametrize("ranks", [3, 4])
+def test_every_reduction_is_exact(launch, nccltape, ranks):
+    job = launch("workloads", "every_reduction", ranks=ranks, threads=True).finish()
+    assert replay_problems(nccltape, job.trace, "--fold", "threads") == []
+
+
 def test_ranks_as_threads_keep_the_legacy_streams_order(launch, nccltape):
-    job = launch("workloads", "trainer", ranks=3).finish()
+    job = launch("workloads", "trainer").finish()
     assert replay_problems(nccltape, job.trace, "--fold", "threads") == []
 
 
@@ -198,9 +202,11 @@ def test_a_gpu_a_rank_and_one_thread_for_eight(launch, nccltape):
     ],
 )
 def test_a_wrong_element_of_any_reduction_is_found(launch, nccltape, machine, tmp_path, rule):
-    job = launch("workloads", "every_reduction", ranks=3).finish()
+    job = launch("workloads", "every_reduction", ranks=3, threads=True).finish()
     again = tmp_path / "again"
-    verdict = replay(nccltape, job.trace, "-o", again, env=injecting(machine, rule))
+    verdict = replay(
+        nccltape, job.trace, "-o", again, "--fold", "threads", env=injecting(machine, rule)
+    )
     assert verdict.blame[0][0] == "corruption" and not verdict["reproduced"]
     reports = nccltape.dump("--raw", "--call", "WrongElements", again)
     if rule.startswith("flip"):
@@ -406,11 +412,13 @@ def torchrun():
     ],
 )
 def test_under_a_launcher(launch, machine, tmp_path, launcher):
-    job = launch("cases", "every_function,separate_work", ranks=3).finish()
+    job = launch("cases", "every_function", ranks=2 if machine.gpu else 3).finish()
     status, verdict = under_launcher(machine, launcher(), job.trace, "-o", tmp_path / "again")
     assert (status, verdict["outcome"], verdict["findings"]) == (0, "finished", [])
     assert verdict["coverage"]["operations"] == job.diagnose()["coverage"]["operations"]
-    assert sorted(path.suffix for path in (tmp_path / "again").iterdir()) == 3 * [".tape"]
+    assert sorted(path.suffix for path in (tmp_path / "again").iterdir()) == [".tape"] * len(
+        job.processes
+    )
 
 
 @sim

@@ -62,11 +62,10 @@ void emit_setup(struct writer *writer, const char *format, ...)
 
 void emit_sync(struct writer *writer, const char *statement)
 {
-    const GArray *statements = writer->statements;
-    bool repeats = statements->len && g_array_index(statements, guint, statements->len - 1) ==
-                                          lines_intern(writer->program->lines, statement);
-    if (writer->queued && !repeats)
+    guint number = 1 + lines_intern(writer->program->lines, statement);
+    if (writer->queued && writer->synced != number)
         emit(writer, "%s", statement);
+    writer->synced = number;
 }
 
 guint slot_of(struct writer *writer, enum array array, struct object *object)
@@ -131,8 +130,11 @@ static void take_step(struct writer *writer, const struct step *step)
         thread->in_sync = class == CLASS_SYNC && step->type != RECORD_GRAPH_LAUNCH;
         thread->in_nccl = calls_nccl && !step->made_up;
     }
-    writer->queued |=
-        class == CLASS_OPERATION || class == CLASS_CUDA || step->type == RECORD_COPY_SYNC;
+    if (class == CLASS_OPERATION || class == CLASS_CUDA || step->type == RECORD_COPY_SYNC ||
+        step->type == RECORD_GRAPH_LAUNCH || step->type == RECORD_GROUP_END) {
+        writer->queued = true;
+        writer->synced = 0;
+    }
     write_step(writer, step);
     if (!thread->in_group && !thread->in_sync)
         release_held(writer, thread);

@@ -68,6 +68,7 @@ struct writer {
     int rank;
     uint64_t index; // of the step
     bool queued;    // some step has given the GPU work
+    guint synced;   // 1 + the number of the latest sync, if none has since
     GArray *setup, *statements;
     GPtrArray *threads;
     struct source_thread *thread;  // of the step

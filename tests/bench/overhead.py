@@ -238,6 +238,15 @@ def importing(bench: Bench) -> None:
     run_program(bench, sys.executable, script, "--build", bench.machine.build)
 
 
+def replaying(bench: Bench) -> None:
+    """Replay beside a C loop and PARAM's comm replay, and reduce."""
+    given = [(f"--{name}", getattr(bench.options, name)) for name in ("build", "nccl", "param")]
+    words = [word for pair in given if pair[1] for word in pair] + [
+        "--simulator"
+    ] * bench.options.simulator
+    run_program(bench, sys.executable, Path(__file__).with_name("replaying.py"), *words)
+
+
 def run_program(bench: Bench, *command: object) -> None:
     bench.stop()
     words = [str(word) for word in command]
@@ -262,7 +271,7 @@ ROWS = MAIN_ROWS | {
     "start": start_up,
     "kernel": kernel,
 }
-ROWS |= {"import": importing}
+ROWS |= {"import": importing, "replay": replaying}
 
 
 def parse_options() -> argparse.Namespace:
@@ -277,6 +286,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--nccl", type=Path, metavar="FOLDER", help="holds NCCL 2.30.3 or later")
     parser.add_argument("--inspector", type=Path, metavar="LIBRARY", help="NCCL Inspector")
+    parser.add_argument("--param", type=Path, metavar="FOLDER", help="holds PARAM's et_replay")
     parser.add_argument("--simulator", action="store_true", help="a trial; its figures are void")
     options = parser.parse_args()
     options.rows = list(ROWS if options.rows == ["all"] else options.rows or MAIN_ROWS)

@@ -63,8 +63,8 @@ static void print_trial(const struct trial *trial, const struct experiment *expe
     } else if (performance->outcome == OUTCOME_CRASHED) {
         line_print(TONE_BAD, "crashed", "%s", performance->message);
     } else {
-        line_print(trial->failed ? TONE_PLAIN : TONE_GOOD, "finished", "in %s%s",
-                   words_duration((uint64_t)(performance->seconds * G_USEC_PER_SEC)).text,
+        line_print(trial->failed ? TONE_PLAIN : TONE_GOOD, "finished", "its operations took %s%s",
+                   words_duration(trial->microseconds).text,
                    trial->failed ? "" : ", with no fault found");
     }
 }
@@ -224,7 +224,7 @@ json_t *series_json(const struct series *series)
         json_pack("{ss sb so sf so so so s{ss so so}}", "outcome",
                   outcome_name(trial->performance.outcome), "reproduced", series->reproductions > 0,
                   "error", text_json(trial->performance.message), "seconds",
-                  trial->performance.seconds, "stuck",
+                  (double)trial->microseconds / G_USEC_PER_SEC, "stuck",
                   stuck_json(trial, series->experiment->recorded->run), "wrong_elements",
                   wrong_json(trial), "algorithms", sentences_json(trial->algorithms), "conclusion",
                   "kind", conclusion_name(&conclusion), "text", text_json(conclusion.text),

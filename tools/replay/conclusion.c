@@ -65,18 +65,13 @@ static void compare_versions(const struct series *series, GPtrArray *differences
 
 static void compare_settings(const struct experiment *experiment, GPtrArray *differences)
 {
-    const struct run *run = experiment->recorded->run;
-    bool folded = experiment->placement->ranks_per_gpu > 1;
-    g_autoptr(GHashTable) set = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (size_t i = 0; i < run->process_count; i++) {
-        settings_left_out(run->processes[i], folded, set);
-        g_auto(GStrv) applied = settings_to_apply(run->processes[i], folded);
-        for (char **setting = applied; *setting; setting++) {
-            g_auto(GStrv) pair = g_strsplit(*setting, "=", 2);
-            const char *used = users_setting(experiment->setup.settings, pair[0]);
-            if (used && !g_str_equal(used, pair[1]))
-                g_hash_table_add(set, g_strdup(pair[0]));
-        }
+    const struct placement *placement = experiment->placement;
+    g_autoptr(GHashTable) set = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < placement->posts->len; i++) {
+        const struct post *post = &g_array_index(placement->posts, struct post, i);
+        g_auto(GStrv) environment = experiment_environment(experiment, post);
+        settings_unlike(g_array_index(placement->parts, struct part, post->first_part).process,
+                        environment, set);
     }
     g_autoptr(GList) names = g_list_sort(g_hash_table_get_keys(set), (GCompareFunc)strcmp);
     if (!names)

@@ -71,6 +71,12 @@ static struct placement_request request_of(const struct experiment *experiment)
                                       experiment->setup.settings};
 }
 
+char **experiment_environment(const struct experiment *experiment, const struct post *post)
+{
+    struct placement_request request = request_of(experiment);
+    return post_environment(&request, experiment->placement, post);
+}
+
 static int check_memory(struct experiment *experiment, const json_t *tapes)
 {
     const struct machine *machine = experiment->lab->machine;
@@ -287,14 +293,13 @@ int experiment_perform(const struct experiment *experiment, const char *folder,
         .timeout = (gint64)(experiment->setup.timeout * G_USEC_PER_SEC),
         .hang_is_due = failure_is_hang(experiment->recorded) || experiment->selection->unmatched,
     };
-    struct placement_request request = request_of(experiment);
     int status = 0;
     for (guint i = 0; i < posts->len && status == 0; i++) {
         const struct post *post = &g_array_index(posts, struct post, i);
         if (post->member != lab->crew->index)
             continue;
         stage.arguments[i] = post_arguments(experiment, i, control);
-        stage.environments[i] = post_environment(&request, experiment->placement, post);
+        stage.environments[i] = experiment_environment(experiment, post);
         status = record_into(experiment, folder, &stage.environments[i]);
     }
     if (status == 0 && (status = stage_run(&stage, performance)) == 0)

@@ -56,5 +56,8 @@ void experiment_free(struct experiment *experiment);
 int experiment_perform(const struct experiment *experiment, const char *folder,
                        struct performance *performance);
 
+// Without the shim's own variables. For g_strfreev().
+char **experiment_environment(const struct experiment *experiment, const struct post *post);
+
 // One line on stderr.
 void experiment_announce(const struct experiment *experiment);

@@ -59,7 +59,9 @@ static struct shape shape_of(const struct selection *selection)
 // NULL if ranks can be threads.
 static const char *against_threads(const struct placement_request *request, struct shape shape)
 {
-    const char *nvls = users_setting(request->settings, "NCCL_NVLS_ENABLE");
+    const char *nvls =
+        request->settings ? g_environ_getenv(request->settings, "NCCL_NVLS_ENABLE") : NULL;
+    nvls = nvls ? nvls : g_getenv("NCCL_NVLS_ENABLE");
     if (request->library->version < THREADS_NCCL)
         return "that needs NCCL 2.30.3 or later";
     if (request->crew->size > 1)

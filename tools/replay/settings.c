@@ -53,12 +53,6 @@ static const char *const tuning[] = {
     NULL,
 };
 
-const char *users_setting(char **given, const char *name)
-{
-    const char *value = given ? g_environ_getenv(given, name) : NULL;
-    return value ? value : g_getenv(name);
-}
-
 static bool mentions(const char *text, const char *word)
 {
     return strcasestr(text, word) != NULL;
@@ -104,20 +98,23 @@ char **settings_to_apply(const struct process *process, bool folded)
     return g_strv_builder_end(settings);
 }
 
-void settings_left_out(const struct process *process, bool folded, GHashTable *names)
+static bool may_matter(const char *name)
+{
+    static const char *const harmless[] = {"NCCL_HOSTID", "NCCL_VERSION", "NCCL_RAS_ENABLE", NULL};
+    if (!g_str_has_prefix(name, "NCCL_"))
+        return g_str_equal(name, "CUDA_DEVICE_MAX_CONNECTIONS");
+    return !g_str_has_prefix(name, "NCCL_DEBUG") && !g_strv_contains(harmless, name);
+}
+
+void settings_unlike(const struct process *process, char **environment, GHashTable *names)
 {
     GHashTableIter each;
     void *fact, *value;
     for (g_hash_table_iter_init(&each, process->facts);
          g_hash_table_iter_next(&each, &fact, &value);) {
-        if (!value || !g_str_has_prefix(fact, FACT_ENV_PREFIX))
-            continue;
-        const char *name = (char *)fact + strlen(FACT_ENV_PREFIX);
-        bool matters =
-            g_str_has_prefix(name, "NCCL_")
-                ? !g_str_has_prefix(name, "NCCL_DEBUG") && !g_str_equal(name, "NCCL_HOSTID")
-                : g_str_equal(name, "CUDA_DEVICE_MAX_CONNECTIONS");
-        if (matters && !applies(name, value, folded) && g_strcmp0(g_getenv(name), value) != 0)
-            g_hash_table_add(names, g_strdup(name));
+        char *name =
+            g_str_has_prefix(fact, FACT_ENV_PREFIX) ? (char *)fact + strlen(FACT_ENV_PREFIX) : NULL;
+        if (name && may_matter(name) && g_strcmp0(g_environ_getenv(environment, name), value) != 0)
+            g_hash_table_add(names, name);
     }
 }

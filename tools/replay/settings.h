@@ -8,12 +8,9 @@
 // ranks on one GPU cannot obey. For g_strfreev().
 char **settings_to_apply(const struct process *process, bool folded);
 
-// The names of its other NCCL settings that may matter, added to a set of strings that owns them.
-void settings_left_out(const struct process *process, bool folded, GHashTable *names);
-
-// The value from the command line's "NAME=value" list, which may be NULL, else from the
-// environment.
-const char *users_setting(char **given, const char *name);
+// Adds the names of its settings that may matter and that `environment` has otherwise, to a set of
+// strings that it does not own.
+void settings_unlike(const struct process *process, char **environment, GHashTable *names);
 
 // What a setting needs in order to have any effect.
 enum setting_need {

@@ -22,7 +22,7 @@ struct watch {
     size_t count;
     GPid *pids; // 0 for one that is not this member's, or is gone
     struct worker_status *statuses;
-    gint64 ready_at, changed_at;
+    gint64 changed_at;
 };
 
 // What the statuses add up to.
@@ -142,8 +142,6 @@ static struct tally watch_until_over(struct watch *watch)
     for (watch->changed_at = g_get_monotonic_time();; g_usleep(pause)) {
         tally = look(watch);
         gint64 quiet = g_get_monotonic_time() - watch->changed_at;
-        if (!tally.starting && !watch->ready_at)
-            watch->ready_at = watch->changed_at;
         if (interrupted() || tally.trouble || (!tally.starting && !tally.playing))
             break;
         if (stage->crew->index == 0 ? quiet > patience(stage, tally)
@@ -204,7 +202,6 @@ static int conclude(const struct watch *watch, struct tally tally, struct perfor
                    : tally.playing ? OUTCOME_HUNG
                                    : OUTCOME_FINISHED,
         .message = cause ? describe(watch, cause) : NULL,
-        .seconds = (double)(watch->changed_at - watch->ready_at) / G_USEC_PER_SEC,
     };
     return 0;
 }
@@ -216,7 +213,7 @@ int stage_run(const struct stage *stage, struct performance *performance)
     size_t count = stage->placement->posts->len;
     g_autofree GPid *pids = g_new0(GPid, count);
     g_autofree struct worker_status *statuses = g_new0(struct worker_status, count);
-    struct watch watch = {stage, count, pids, statuses, 0, 0};
+    struct watch watch = {stage, count, pids, statuses, 0};
     for (size_t i = 0; i < count && !interrupted(); i++) {
         if (stage->arguments[i] && child_start((const char *const *)stage->arguments[i],
                                                stage->environments[i], &pids[i])) {

@@ -19,8 +19,7 @@ struct stage {
 
 struct performance {
     enum outcome outcome;
-    char *message;  // about a crash or a failed call, or NULL; for g_free()
-    double seconds; // from when all were ready to the last progress
+    char *message; // about a crash or a failed call, or NULL; for g_free()
 };
 
 // Returns 0, or STATUS_TROUBLE after a message or an interruption.

@@ -17,10 +17,16 @@ struct halt {
     struct stuck stuck;
 };
 
+// When a rank's first operation had been made, by the host's clock and by the GPU's.
+struct start {
+    uint64_t host, gpu;
+};
+
 struct judge {
     struct trial *trial;
-    GHashTable *halts; // by job-wide number
-    bool same_call;    // some halt is in a call that the recording never finished either
+    GHashTable *halts;    // by job-wide number
+    struct start *starts; // by rank
+    bool same_call;       // some halt is in a call that the recording never finished either
 };
 
 static void free_halt(void *data)
@@ -111,12 +117,30 @@ static void note_algorithm(GPtrArray *algorithms, const struct choice *choice)
         g_ptr_array_add(algorithms, g_strdup(name.text));
 }
 
+// The first operation connects the ranks, which can take longer than all the others.
+static void note_time(struct judge *judge, const struct call *call)
+{
+    struct start *start = &judge->starts[call->rank->index];
+    uint64_t *longest = &judge->trial->microseconds;
+    bool operation = record_table[call->type].class == CLASS_OPERATION;
+    if (call->left != UNKNOWN_NUMBER &&
+        (operation || record_table[call->type].class == CLASS_SYNC)) {
+        start->host = start->host || !operation ? start->host : call->left;
+        *longest = start->host ? MAX(*longest, call->left - start->host) : *longest;
+    }
+    if (call->output.seen && call->output.gpu_time != UNKNOWN_NUMBER) {
+        start->gpu = start->gpu ? MIN(start->gpu, call->output.gpu_time) : call->output.gpu_time;
+        *longest = MAX(*longest, (call->output.gpu_time - start->gpu) / 1000);
+    }
+}
+
 static void visit_replayed(void *context, const struct call *call)
 {
     struct judge *judge = context;
     struct trial *trial = judge->trial;
     if (!call->rank)
         return;
+    note_time(judge, call);
     if (trial->performance.outcome == OUTCOME_HUNG && call_is_unfinished(call))
         note_halt(judge, call);
     if (call->state == CALL_FINISHED && call->extras && call->extras->wrong_elements &&
@@ -197,7 +221,8 @@ static int judge_trial(const struct experiment *experiment, const char *folder, 
                     trial->performance.message ? "; " : "",
                     trial->performance.message ? trial->performance.message : "");
     g_autoptr(GHashTable) halts = g_hash_table_new_full(NULL, NULL, NULL, free_halt);
-    struct judge judge = {trial, halts, false};
+    g_autofree struct start *starts = g_new0(struct start, trial->input->run->rank_count);
+    struct judge judge = {trial, halts, starts, false};
     struct visitor visitor = {.context = &judge, .call = visit_replayed};
     if (input_diagnose(trial->input, &(struct diagnose_options){.also = &visitor}, &trial->verdict))
         return STATUS_TROUBLE;

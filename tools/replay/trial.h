@@ -26,7 +26,8 @@ struct trial {
     struct performance performance;
     struct input *input; // the replay's own trace
     struct verdict *verdict;
-    bool failed; // in any way
+    uint64_t microseconds; // from the return of a rank's first operation to the end of its last
+    bool failed;           // in any way
     bool reproduced;
     GPtrArray *stuck;      // of struct stuck
     GPtrArray *wrong;      // of struct wrong_output, the first few
