@@ -133,9 +133,8 @@ def test_ctypes_client_with_step_marks(compare, nccl):
     assert_all_checksummed(job)
 
 
-AGGREGATED = (
-    "all_reduce all_gather broadcast reduce_scatter reduce alltoall scatter gather sendrecv"
-)
+BINARIES = ["all_reduce", "all_gather", "broadcast", "reduce_scatter", "reduce"]
+BINARIES += ["alltoall", "scatter", "gather", "sendrecv", "hypercube"]
 REPLAYED = ("all_reduce", "alltoall", "sendrecv")
 
 
@@ -172,7 +171,7 @@ def nccl_tests(launch, nccltape, request):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("binary", [*AGGREGATED.split(), "hypercube"])
+@pytest.mark.parametrize("binary", BINARIES)
 def test_nccl_tests_with_aggregation(nccl_tests, binary):
     # A hypercube's steps depend on each other, so they cannot share a group.
     calls = nccl_tests(binary, f"--agg_iters={1 if binary == 'hypercube' else 2}")
@@ -180,7 +179,7 @@ def test_nccl_tests_with_aggregation(nccl_tests, binary):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("binary", ["all_reduce", "all_gather", "sendrecv"])
+@pytest.mark.parametrize("binary", BINARIES)
 def test_nccl_tests_with_graphs(nccl_tests, binary):
     calls = nccl_tests(binary, "--cudagraph=3")
     # Two calls launched three times, and one once for the check; in place and not.
@@ -189,8 +188,7 @@ def test_nccl_tests_with_graphs(nccl_tests, binary):
 
 
 @pytest.mark.gpu
-@pytest.mark.time_limit(40)
-@pytest.mark.parametrize("binary", ["all_reduce", "all_gather", "alltoall"])
+@pytest.mark.parametrize("binary", BINARIES)
 def test_nccl_tests_with_threads(nccl_tests, machine, binary):
     preload = f"{machine.shim}:{machine.build}/tests/jobs/libone_device.so"
     # Loading a kernel at its first launch could wait for the other rank's collective.
