@@ -6,14 +6,13 @@ import subprocess
 import pytest
 
 from support import ROOT
+from support.import_seeds import write_seeds
 from support.tapes import Tape, write_tapes
 
 pytestmark = pytest.mark.sim
 
 
-@pytest.mark.parametrize(("target", "runs"), [("reader", 1000), ("analysis", 100)])
-def test_seeded_run(machine, tmp_path, target, runs):
-    samples = sorted((ROOT / "tests/samples").glob("*/*.tape"))
+def survive(machine, tmp_path, target, runs, samples):
     result = subprocess.run(
         [machine.build / "tests/fuzz" / target, str(runs), *samples],
         cwd=tmp_path,
@@ -24,6 +23,17 @@ def test_seeded_run(machine, tmp_path, target, runs):
     )
     assert result.returncode == 0, f"{tmp_path}/last-input\n{result.stderr[-4000:]}"
     assert f"{runs} inputs survived" in result.stderr
+
+
+@pytest.mark.parametrize(("target", "runs"), [("reader", 1000), ("analysis", 100)])
+def test_seeded_run(machine, tmp_path, target, runs):
+    survive(machine, tmp_path, target, runs, sorted((ROOT / "tests/samples").glob("*/*.tape")))
+
+
+@pytest.mark.parametrize("kind", ["logs", "dumps"])
+def test_seeded_import(machine, tmp_path, kind):
+    write_seeds(tmp_path)
+    survive(machine, tmp_path, "import", 200, sorted((tmp_path / kind).iterdir()))
 
 
 def too_many_ranks(tape):

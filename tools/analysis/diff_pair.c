@@ -173,8 +173,9 @@ static void make_pairs(struct comparing *comparing, const struct pairing *pairin
         for (size_t i = 0; i < run_lane_count(comparing->runs[side]); i++) {
             const struct lane *lane = run_lane(comparing->runs[side], i);
             const struct comm *in_a = side ? pairing->partners[1][lane->comm->index] : lane->comm;
-            gpointer key = in_a ? GSIZE_TO_POINTER(lane_key(lane, in_a->index)) : NULL;
-            struct lane_pair *pair = side && in_a ? g_hash_table_lookup(by_key, key) : NULL;
+            bool known = side == 0 || in_a;
+            gpointer key = known ? GSIZE_TO_POINTER(lane_key(lane, in_a->index)) : NULL;
+            struct lane_pair *pair = side && known ? g_hash_table_lookup(by_key, key) : NULL;
             if (!pair)
                 g_ptr_array_add(comparing->pairs, pair = g_new0(struct lane_pair, 1));
             if (side == 0)

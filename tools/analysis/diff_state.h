@@ -127,4 +127,4 @@ struct finding *explain_difference(struct comparing *comparing,
 void compare_setup(struct comparing *comparing);
 void add_setting(struct diff *diff, const char *name, const char *a, const char *b,
                  const struct rank *rank);
-void setting_free(gpointer setting);
+void setting_free(gpointer data);

@@ -32,6 +32,7 @@ struct rank_queue {
 struct queued {
     size_t rank_count;
     const struct call *waiter; // one that may wait for a rank with no tape; held, or NULL
+    GArray *excused;           // a rank set
     struct rank_queue ranks[];
 };
 
@@ -43,6 +44,7 @@ struct queued *queued_new(const struct run *run)
         return NULL;
     struct queued *queued = g_malloc0(sizeof *queued + run->rank_count * sizeof *queued->ranks);
     queued->rank_count = run->rank_count;
+    queued->excused = rank_set_new();
     for (size_t i = 0; i < run->rank_count; i++)
         queued->ranks[i].stuck_from = UNKNOWN_NUMBER;
     return queued;
@@ -64,6 +66,7 @@ void queued_free(struct queued *queued)
             release(queued->ranks[i].recent[j].match);
     }
     call_release(queued->waiter);
+    g_array_unref(queued->excused);
     g_free(queued);
 }
 
@@ -171,9 +174,12 @@ void queued_excuse(struct queued *queued, GArray *absentees)
     bool has_cause = queued->waiter != NULL;
     for (guint i = 0; i < absentees->len; i++)
         has_cause |= !is_held_up(queued, absentees, i);
-    for (guint i = absentees->len; has_cause && i-- > 0;)
-        if (is_held_up(queued, absentees, i))
-            g_array_remove_index(absentees, i);
+    for (guint i = absentees->len; has_cause && i-- > 0;) {
+        if (!is_held_up(queued, absentees, i))
+            continue;
+        rank_set_add(queued->excused, g_array_index(absentees, struct absentee, i).rank);
+        g_array_remove_index(absentees, i);
+    }
 }
 
 void queued_report_unseen(const struct queued *queued, struct inquiry *inquiry)
@@ -193,6 +199,10 @@ void queued_report_unseen(const struct queued *queued, struct inquiry *inquiry)
     for (size_t i = 0; i < queued->rank_count; i++)
         if (queued->ranks[i].stuck_from != UNKNOWN_NUMBER)
             finding_add_waiting(finding, inquiry->run->ranks[i]);
+    if (queued->excused->len)
+        finding_detail(finding,
+                       "Others also made calls that %s did not, perhaps only because of that wait.",
+                       words_ranks(queued->excused).text);
     finding_next(finding,
                  "add the missing files; a rank that could not write its own may be the cause");
 }

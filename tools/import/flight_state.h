@@ -91,7 +91,7 @@ GHashTable *flight_read_groups(struct flight *flight, struct flight_dump *dump,
 void flight_read_status(const struct value *top, GHashTable *by_name, GHashTable *linked);
 // Gives every group its members, those whose dumps do not mention it too.
 void flight_seat_members(struct flight *flight);
-void flight_group_free(gpointer group);
+void flight_group_free(gpointer data);
 
 // flight_entry.c. Returns NULL, or a static phrase for why the dump cannot be used.
 const char *flight_read_entries(struct flight *flight, struct flight_dump *dump,

@@ -165,7 +165,7 @@ struct log_process *log_process_of(struct log *log, const struct log_prefix *pre
                                    struct span before, bool glued);
 struct log_process *log_process_new(struct log *log, struct span host, uint32_t pid,
                                     struct span before);
-void log_process_free(gpointer process);
+void log_process_free(gpointer data);
 struct log_thread *log_thread_of(struct log_process *process, uint32_t tid);
 // NULL past a limit.
 struct log_member *log_member_new(struct log *log, struct log_process *process, uint64_t comm);

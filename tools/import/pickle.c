@@ -122,8 +122,7 @@ static void make_tuple(struct machine *m, size_t count)
     }
     struct value *tuple = value_new(m->pool, VALUE_LIST);
     m->height -= count;
-    if (count > 0)
-        value_append(m->pool, tuple, m->stack + m->height, count);
+    value_append(m->pool, tuple, m->stack + m->height, count);
     push(m, tuple);
 }
 

@@ -41,11 +41,14 @@ struct value *value_new(struct value_pool *pool, enum value_kind kind)
 void value_append(struct value_pool *pool, struct value *container, struct value *const *items,
                   size_t count)
 {
-    if (container->length + count > container->capacity) {
+    if (count == 0)
+        return;
+    if (!container->items || container->length + count > container->capacity) {
         container->capacity = MAX(container->length + count, 2 * container->capacity);
         struct value **grown = obstack_alloc(&pool->memory, container->capacity * sizeof(*grown));
-        for (uint32_t i = 0; i < container->length; i++)
-            grown[i] = container->items[i];
+        g_assert(grown);
+        if (container->items)
+            memcpy(grown, container->items, container->length * sizeof(*grown));
         container->items = grown;
     }
     for (size_t i = 0; i < count; i++)
