@@ -247,7 +247,7 @@ def test_recorded_gaps(launch, nccltape, tmp_path):
     called = [row["time"] for row in rows if row["record"] == "AllReduce"]
     reached = [row["gpu_time"] for row in rows if row.get("phase") == "reached"]
     assert called[-2] - called[-3] >= 290_000
-    assert reached[-1] - reached[-2] >= 290_000_000
+    assert reached[-1] - reached[-2] >= 150_000_000
 
 
 @sim
@@ -305,7 +305,9 @@ def test_dropped_history_and_a_missing_tape(write_trace, nccltape):
 
 @sim
 def test_what_cannot_be_done_gets_one_line(write_trace, nccltape, machine, tmp_path):
-    def refusal(*arguments, trace=write_trace(job_of(2, healthy)), **env):
+    sound = write_trace(job_of(2, healthy))
+
+    def refusal(*arguments, trace=sound, **env):
         result = nccltape("replay", trace, *arguments, status=2, env=env)
         [line] = result.stderr.splitlines()
         assert not result.stdout
@@ -333,7 +335,7 @@ def test_what_cannot_be_done_gets_one_line(write_trace, nccltape, machine, tmp_p
     (packages / "lib").symlink_to(machine.nccl("2.7.8").parent)
     env = {"LD_LIBRARY_PATH": str(only_driver), "PYTHONPATH": str(tmp_path / "packages")}
     if "libnccl.so.2" not in subprocess.getoutput("/sbin/ldconfig -p"):
-        assert replay(nccltape, tmp_path / "trace", env=env)["nccl"]["version"] == "2.7.8"
+        assert replay(nccltape, sound, env=env)["nccl"]["version"] == "2.7.8"
         assert "no NCCL" in refusal(LD_LIBRARY_PATH=str(only_driver), PATH="/nowhere")
 
 

@@ -115,6 +115,11 @@ static bool note_step(struct layout *layout, const struct plan *plan, struct ste
         layout->last_work = layout->steps;
     layout->steps++;
     note_version(layout, step);
+    if (step->type == RECORD_COMM_DESTROY || step->type == RECORD_LEAVE) {
+        bool destroys = step->type == RECORD_COMM_DESTROY;
+        layout->destroys_in_progress += destroys - layout->destroying[step->thread];
+        layout->destroying[step->thread] = destroys;
+    }
     if (step->comm) {
         layout->several_ranks |=
             layout->some_rank >= 0 && layout->some_rank != step->comm->job_rank;

@@ -33,12 +33,15 @@ struct layout {
     uint64_t steps, operations;
     uint64_t last_work; // the index of the last step that is an operation or makes a communicator
     uint32_t threads;
-    bool comms_change_streams; // some communicator is used on more than one stream
+    bool comms_change_streams;     // some communicator is used on more than one stream
+    unsigned destroys_in_progress; // at its end
     bool several_ranks;
-    int32_t some_rank;
     unsigned assumptions;
     uint32_t nccl_needed; // the oldest version that has all its calls
     const char *needed_for;
+    // Used only during that pass.
+    int32_t some_rank;
+    bool destroying[PLAN_THREADS_MAX];
 };
 
 struct device_layout {

@@ -2,7 +2,7 @@
 #include "replay/plan/config.h"
 #include "replay/run/player.h"
 
-enum { IDS_MAX = 1024 };
+enum { IDS_MAX = 1024, UNDESTROYED_MAX = 4 };
 
 static struct live_comm *live(struct actor *actor, struct plan_comm *comm)
 {
@@ -165,8 +165,22 @@ static int create(const struct worker *worker, const struct step *step, void *pa
     return init_rank(worker, step, handle, config);
 }
 
+void comms_destroy_put_off(struct actor *actor)
+{
+    struct player *player = actor->player;
+    while (player->undestroyed->len) {
+        struct plan_comm *comm = g_ptr_array_remove_index(player->undestroyed, 0);
+        actor_sit(actor, seat_of(player, comm->device));
+        BLOCKING(actor, nccl.CommDestroy(handle_of(comm->object.handle)));
+    }
+}
+
 int perform_comm_creation(struct actor *actor, const struct step *step)
 {
+    if (actor->player->undestroyed->len >= UNDESTROYED_MAX && !actor->in_group) {
+        comms_destroy_put_off(actor);
+        actor_sit(actor, seat_of(actor->player, step->device));
+    }
     struct worker *worker = actor->player->worker;
     bool joins = step->comm && !step->comm->stuck;
     worker->joining += joins;
@@ -197,6 +211,13 @@ static int end_comm(struct actor *actor, const struct step *step)
     end_pending(actor->player, comm);
     g_clear_pointer(&comm->messages, g_hash_table_unref);
     bool aborts = step->type == RECORD_COMM_ABORT;
+    // Destroying frees memory, which waits for the whole GPU, and so for ranks that may be waiting
+    // for this one. It is put off, unless the recording hung in it.
+    struct player *player = actor->player;
+    if (!aborts && seat_of(player, step->device)->shared && !player->layout->destroys_in_progress) {
+        g_ptr_array_add(player->undestroyed, step->comm);
+        return NCCL_SUCCESS;
+    }
     return BLOCKING(actor, (aborts ? nccl.CommAbort : nccl.CommDestroy)(handle_of(comm)));
 }
 

@@ -13,6 +13,7 @@ char *player_open(struct worker *worker, const char *tape, struct player **opene
     player->kept = g_ptr_array_new();
     player->actors = g_ptr_array_new();
     player->pending = g_ptr_array_new();
+    player->undestroyed = g_ptr_array_new();
     player->deferred = g_array_new(false, false, sizeof(struct issued));
     player->sources = g_hash_table_new(NULL, NULL);
     player->stacks = g_hash_table_new(NULL, NULL);
@@ -133,4 +134,13 @@ void player_run(struct player *player)
     for (guint i = 1; i < player->actors->len; i++)
         g_thread_join(((struct actor *)player->actors->pdata[i])->thread);
     drain(player->actors->pdata[0]);
+}
+
+void player_finish(struct player *player)
+{
+    struct actor *actor = player->actors->pdata[0];
+    g_mutex_lock(&player->lock);
+    actor->current = NULL;
+    comms_destroy_put_off(actor);
+    g_mutex_unlock(&player->lock);
 }

@@ -97,6 +97,7 @@ struct player {
     unsigned actors_behind;
     unsigned calls_in_progress;
     GPtrArray *pending;           // live_comms whose work is not done
+    GPtrArray *undestroyed;       // plan_comms whose destroy was put off
     GArray *deferred;             // of struct issued, to be checked when that work is
     GHashTable *sources, *stacks; // the script's ids to those of the replay's tape
 };
@@ -105,6 +106,8 @@ struct player {
 char *player_open(struct worker *worker, const char *tape, struct player **player);
 // Returns when all calls have returned and the streams are idle, which may be never.
 void player_run(struct player *player);
+// Once no player of the worker has work left.
+void player_finish(struct player *player);
 uint64_t player_progress(const struct player *player);
 
 // Around anything that can block.
@@ -172,6 +175,7 @@ void comms_note_result(struct actor *actor, int result);
 // Returns what ncclCommGetAsyncError last gave.
 int comm_settle(struct actor *actor, struct live_comm *comm);
 bool comms_idle(struct actor *actor);
+void comms_destroy_put_off(struct actor *actor);
 int perform_comm_creation(struct actor *actor, const struct step *step);
 int perform_comm_call(struct actor *actor, const struct step *step);
 int perform_custom_call(struct actor *actor, const struct step *step);

@@ -88,14 +88,26 @@ static void *play(void *player)
     return NULL;
 }
 
+static void *finish(void *player)
+{
+    player_finish(player);
+    return NULL;
+}
+
+static void run_side_by_side(const GPtrArray *players, GThreadFunc work)
+{
+    g_autoptr(GPtrArray) threads = g_ptr_array_new();
+    for (guint i = 0; i < players->len; i++)
+        g_ptr_array_add(threads, g_thread_new("play", work, players->pdata[i]));
+    for (guint i = 0; i < threads->len; i++)
+        g_thread_join(threads->pdata[i]);
+}
+
 static void play_all(struct worker *worker)
 {
     g_thread_unref(g_thread_new("watch", watch, worker));
-    g_autoptr(GPtrArray) threads = g_ptr_array_new();
-    for (guint i = 0; i < worker->players->len; i++)
-        g_ptr_array_add(threads, g_thread_new("play", play, worker->players->pdata[i]));
-    for (guint i = 0; i < threads->len; i++)
-        g_thread_join(threads->pdata[i]);
+    run_side_by_side(worker->players, play);
+    run_side_by_side(worker->players, finish);
     g_mutex_lock(&worker->lock);
     update_status(worker, WORKER_ENDED);
     g_mutex_unlock(&worker->lock);

@@ -36,12 +36,14 @@ static double seconds(void)
 // culprit passes another count. Prints how long it took.
 SCENARIO(long_run)
 {
-    struct call call = job_call_of(job, 4096);
+    struct call call = job_call_of(job, 4);
     call.type = ncclInt32;
+    if (job_faulty(job))
+        call.send = call.recv = job_allocate(4 << 20);
     int64_t steps = job_number("steps", 300);
     double start = seconds();
     for (int64_t step = 0; step < steps; step++) {
-        call.count = job_faulty(job) && step == steps * 2 / 3 ? 4096 : 2 + step % 3;
+        call.count = job_faulty(job) && step == steps * 2 / 3 ? 1 << 20 : 2 + step % 3;
         ISSUE(call); // at fault
         if (step % 60 == 59)
             SYNCHRONIZE(job);

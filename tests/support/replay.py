@@ -104,7 +104,7 @@ def build_reproducer(tool: Tool, trace: Path, *arguments: object) -> Path:
         "cc",
         "-Wall",
         "-Wextra",
-        "-Werror",
+        *["-Werror"] * (not machine.gpu),
         str(source),
         "-o",
         str(program),

@@ -66,8 +66,12 @@ void experiment_free(struct experiment *experiment)
 
 static struct placement_request request_of(const struct experiment *experiment)
 {
-    return (struct placement_request){experiment->selection, experiment->lab->crew,
-                                      experiment->library, experiment->setup.fold,
+    return (struct placement_request){experiment->selection,
+                                      experiment->lab->crew,
+                                      experiment->library,
+                                      experiment->setup.fold,
+                                      verdict_has(experiment->recorded, FINDING_MISUSE) ||
+                                          verdict_has(experiment->recorded, FINDING_BAD_BUFFER),
                                       experiment->setup.settings};
 }
 

@@ -80,8 +80,10 @@ static enum fold choose_fold(const struct placement_request *request, struct sha
 {
     uint64_t turns = request->selection->matches * shape.ranks;
     bool slow = turns > SLOW_MICROSECONDS / TURN_MICROSECONDS;
-    return !against_threads(request, shape) && (shape.several_ranks || slow) ? FOLD_THREADS
-                                                                             : FOLD_PROCESSES;
+    return !request->needs_processes && !against_threads(request, shape) &&
+                   (shape.several_ranks || slow)
+               ? FOLD_THREADS
+               : FOLD_PROCESSES;
 }
 
 static void clear_post(void *post)

@@ -40,7 +40,8 @@ struct placement_request {
     const struct crew *crew;
     const struct library *library;
     enum fold fold;
-    char **settings; // the user's, as "NAME=value"; may be NULL
+    bool needs_processes; // the failure is one that threads would change
+    char **settings;      // the user's, as "NAME=value"; may be NULL
 };
 
 // Returns 0, or STATUS_TROUBLE after a message.

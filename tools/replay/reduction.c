@@ -106,7 +106,7 @@ static bool trial_shows_failure(const struct reduction *reduction, const struct 
     const struct verdict *recorded = reduction->recorded;
     if (recorded->findings->len == 0)
         return trial->failed;
-    if (failure_is_hang(recorded) && trial->performance.outcome == OUTCOME_FINISHED)
+    if (reduction->must_hang && trial->performance.outcome == OUTCOME_FINISHED)
         return false;
     return failure_recurs(recorded, trial->verdict) ||
            (trial->reproduced && failure_is_the_programs(recorded));
@@ -129,6 +129,8 @@ static struct rate measure(struct reduction *reduction, struct candidate *candid
         bool failed = trial && trial_shows_failure(reduction, trial);
         rate.runs += trial != NULL;
         rate.failures += failed;
+        // An import cannot show that it hung, but its replay can.
+        reduction->must_hang |= failed && trial->performance.outcome == OUTCOME_HUNG;
         trial_free(trial);
         if (failed && !candidate->replay)
             candidate->replay = g_steal_pointer(&folder);

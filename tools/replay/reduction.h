@@ -35,6 +35,7 @@ struct reduction {
     char *scratch;
     unsigned next_name;
 
+    bool must_hang;
     bool asks_analysis, asks_gpu;
     unsigned attempts; // how many replays must pass before a candidate counts as sound
     unsigned analyses, replays, accepted;

@@ -92,6 +92,7 @@ static struct lab *find_lab(const struct reduction *reduction)
 
 static int reduce(struct reduction *reduction, const struct cut *cut, unsigned attempts)
 {
+    reduction->must_hang = failure_is_hang(cut->verdict);
     reduction->setup.like = cut->verdict;
     if (reduction->setup.timeout == 0 && failure_is_hang(cut->verdict))
         reduction->setup.timeout = HANG_SECONDS;
