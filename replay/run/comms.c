@@ -212,9 +212,9 @@ static int end_comm(struct actor *actor, const struct step *step)
     g_clear_pointer(&comm->messages, g_hash_table_unref);
     bool aborts = step->type == RECORD_COMM_ABORT;
     // Destroying frees memory, which waits for the whole GPU, and so for ranks that may be waiting
-    // for this one. It is put off, unless the recording hung in it.
+    // for this one. It is put off, unless some rank of the recording hung in a destroy.
     struct player *player = actor->player;
-    if (!aborts && seat_of(player, step->device)->shared && !player->layout->destroys_in_progress) {
+    if (!aborts && seat_of(player, step->device)->shared && !player->worker->hangs_in_destroy) {
         g_ptr_array_add(player->undestroyed, step->comm);
         return NCCL_SUCCESS;
     }

@@ -24,6 +24,7 @@ char *player_open(struct worker *worker, const char *tape, struct player **opene
         layout_measure(player->script, 0, data, &player->layout, &why) ||
         plan_open(player->script, 0, data, &player->plan))
         return g_strdup_printf("cannot play %s: %s", tape, why ? why : "out of memory");
+    worker->hangs_in_destroy |= player->layout->destroys_in_progress > 0;
     if (worker->options.gaps)
         player->pacer = pacer_new(player->script);
     if (data == DATA_PAYLOAD)

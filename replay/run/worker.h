@@ -19,8 +19,9 @@ struct worker_options {
 
 struct worker {
     struct worker_options options;
-    GPtrArray *gpus; // of struct gpu, by ordinal; may hold NULL
-    GArray *users;   // of unsigned, by ordinal: how many recorded devices the GPU stands for
+    GPtrArray *gpus;       // of struct gpu, by ordinal; may hold NULL
+    GArray *users;         // of unsigned, by ordinal: how many recorded devices the GPU stands for
+    bool hangs_in_destroy; // some tape ends inside one
     atomic_uint next_source, next_stack;
     atomic_uint joining;
     atomic_int exit_status;
