@@ -165,8 +165,9 @@ static int fill(struct cursor *cursor)
 {
     struct window *window = &cursor->window;
     int status = 0;
-    while (status == 0 && !cursor->ended &&
-           (!window->head || (window_head_is_open(window) && window->length < ahead_limit(cursor))))
+    while (
+        status == 0 && !cursor->ended &&
+        (!window->length || (window_head_is_open(window) && window->length < ahead_limit(cursor))))
         status = read_record(cursor);
     return status;
 }
@@ -185,8 +186,9 @@ static int send_scout(struct cursor *cursor)
     struct window *window = &scout->window;
     window->parked = g_ptr_array_new();
     int status;
-    while ((status = fill(scout)) == 0 && window->head) {
-        if (head_overflows(scout) && !window->head->doubtful && window->parked->len < PARKED_MAX)
+    while ((status = fill(scout)) == 0 && window->length) {
+        if (head_overflows(scout) && !window_at(window, 0)->doubtful &&
+            window->parked->len < PARKED_MAX)
             window_park(window);
         else
             node_release(window_take(window));
@@ -213,6 +215,7 @@ static void adopt_outcome(struct cursor *cursor, struct node *node)
     node->call = twin->call;
     node->call.stream = own.stream;
     twin->call.extras = own.extras;
+    node->has_extras = twin->has_extras = true;
     node->vague = twin->vague;
     node->finished_at = twin->finished_at;
 }
@@ -221,13 +224,13 @@ int cursor_next(struct cursor *cursor, struct node_cache *cache, struct node **n
 {
     cursor->cache = cache;
     int status = fill(cursor);
-    if (status < 0 || !cursor->window.head)
+    if (status < 0 || !cursor->window.length)
         return status;
     bool overflows = head_overflows(cursor);
     if (overflows && cache != &cursor->context->pool.own)
         return -EAGAIN;
     if (overflows && !cursor->scout && ahead_limit(cursor) == AHEAD_MAX &&
-        !cursor->window.head->doubtful && (status = send_scout(cursor)) < 0)
+        !window_at(&cursor->window, 0)->doubtful && (status = send_scout(cursor)) < 0)
         return status;
     *node = window_take(&cursor->window);
     if (overflows)

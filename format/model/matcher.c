@@ -151,7 +151,7 @@ static void hand_out(struct matcher *matcher, struct pending *pending)
     for (uint32_t i = 0; i < pending->present; i++) {
         struct node *node = pending->calls[i];
         if (i + 2 * PREFETCH_DISTANCE < pending->present)
-            __builtin_prefetch(pending->calls[i + 2 * PREFETCH_DISTANCE]->out, 1);
+            node_prefetch_follower(pending->calls[i + 2 * PREFETCH_DISTANCE]);
         if (lane->unaligned)
             show(matcher, pending, &node, 1);
         matcher->calls[node->side->slot] = NULL;

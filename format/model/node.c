@@ -76,6 +76,7 @@ struct node *node_new(struct node_cache *cache)
 
 struct call_extras *node_extras(struct node *node)
 {
+    node->has_extras = true;
     if (!node->call.extras)
         node->call.extras = g_new0(struct call_extras, 1);
     return (struct call_extras *)node->call.extras;
@@ -84,7 +85,7 @@ struct call_extras *node_extras(struct node *node)
 static void free_belongings(struct node *node)
 {
     clock_release(node->clock);
-    struct call_extras *extras = (struct call_extras *)node->call.extras;
+    struct call_extras *extras = node->has_extras ? (struct call_extras *)node->call.extras : NULL;
     if (!extras)
         return;
     free(extras->record);

@@ -30,35 +30,37 @@ struct stream_state {
     bool unsynced, unjoined; // it is in the list of that name
 };
 
-// A node of type 0 is no call, but joins several.
+// A node of type 0 is no call, but joins several. What it takes to finish and destroy one lies in
+// its first two cache lines.
 struct node {
-    struct node_pool *pool;
+    struct edge first_edge; // most nodes have no other
+    struct edge *out, *in;
     uint32_t references;
     uint32_t waits; // for so many nodes that are not done
-
     // Kept by the cursor.
     bool awaits_leave : 1, awaits_group : 1, awaits_progress : 1;
     bool doubtful : 1; // a missing mark proves nothing
     bool vague : 1;    // only the end of its graph launch is watched
     bool cut_off : 1;  // by an abort
-    bool failed : 1, simulated : 1;
+    bool failed : 1, simulated : 1, has_extras : 1;
     // Kept by the walk.
     bool linked : 1, ready : 1, done : 1, has_slot : 1;
     uint8_t slot;
-    uint32_t patience;    // the heartbeat after which marks are no longer awaited; 0 for never
-    uint64_t queued_at;   // the position at which it went onto its stream
-    uint64_t finished_at; // the position of its FINISHED, or UNKNOWN_NUMBER
-    struct node *next;    // in the cursor's window
-    struct node *sibling; // in its group
-    struct node *chain;   // in the cursor's table of operations, then in the list of ready nodes
-    const struct side *side;
+    uint32_t tape; // the index of its process
+
+    struct node_pool *pool;
+    struct node *chain; // in the cursor's table of operations, then in the list of ready nodes
     struct pending *pending;
-    struct edge *out, *in;
-    struct edge first_edge; // most nodes have no other
     // The operation that this one was really left waiting behind, and the event wait on the way.
     struct node *blocker, *via;
-    uint64_t tick;
     struct clock *clock;
+    uint64_t tick;
+    const struct side *side;
+
+    struct node *sibling; // in its group
+    uint64_t queued_at;   // the position at which it went onto its stream
+    uint64_t finished_at; // the position of its FINISHED, or UNKNOWN_NUMBER
+    uint32_t patience;    // the heartbeat after which marks are no longer awaited; 0 for never
 
     struct call call;
 } __attribute__((aligned(CACHE_LINE)));
@@ -102,6 +104,15 @@ static inline void node_prefetch(const struct node *node)
 {
     for (size_t offset = 0; offset < sizeof *node; offset += CACHE_LINE)
         __builtin_prefetch((const char *)node + offset, 1);
+}
+
+// The same for the head of the first node that waits for this one.
+static inline void node_prefetch_follower(const struct node *node)
+{
+    if (!node->out)
+        return;
+    __builtin_prefetch(node->out, 1);
+    __builtin_prefetch((const char *)node->out + CACHE_LINE, 1);
 }
 
 static inline struct node *node_of(const struct call *call)

@@ -11,9 +11,9 @@
 enum { HUNGRY = BATCH / 2, TAPES_A_STEP = 1024 };
 
 struct tape {
-    struct order order;
     size_t undone;
     bool queued, ended;
+    struct order order;
 };
 
 struct walk {
@@ -26,38 +26,42 @@ struct walk {
     size_t tape_count;
     struct tape *tapes;
     GQueue hungry;
-    struct node *ready; // by `chain`
-    GArray *steps;      // of struct circle_step
+    struct node *ready, *last_ready; // by `chain`, oldest first, which gives prefetches time
+    GArray *steps;                   // of struct circle_step
     uint64_t visit;
 };
 
-static struct tape *tape_of(struct walk *walk, const struct process *process)
+// False if the tape has no more.
+static bool feed_tape(struct walk *walk, struct tape *tape)
 {
-    return &walk->tapes[process->index];
-}
-
-static bool feed(void *context, const struct process *process)
-{
-    struct walk *walk = context;
-    struct tape *tape = tape_of(walk, process);
     if (!tape->queued && !tape->ended)
         g_queue_push_tail(&walk->hungry, tape);
     tape->queued = true;
     return !tape->ended;
 }
 
+static bool feed(void *context, const struct process *process)
+{
+    struct walk *walk = context;
+    return feed_tape(walk, &walk->tapes[process->index]);
+}
+
 static void make_ready(struct walk *walk, struct node *node)
 {
     node->ready = true;
-    node->chain = walk->ready;
-    walk->ready = node;
+    node->chain = NULL;
+    *(walk->ready ? &walk->last_ready->chain : &walk->ready) = node;
+    walk->last_ready = node;
+    if (!node->pending)
+        node_prefetch_follower(node);
 }
 
 static void linked(struct order_context *context, struct node *node)
 {
     struct walk *walk = (struct walk *)context;
     node->linked = true;
-    tape_of(walk, node->call.process)->undone++;
+    node->tape = (uint32_t)node->call.process->index;
+    walk->tapes[node->tape].undone++;
     if (!node->waits)
         make_ready(walk, node);
 }
@@ -74,8 +78,8 @@ static void finish(void *context, struct node *node)
             make_ready(walk, edge->to);
     }
     edges_free(node);
-    if (--tape_of(walk, node->call.process)->undone < HUNGRY)
-        feed(walk, node->call.process);
+    if (--walk->tapes[node->tape].undone < HUNGRY)
+        feed_tape(walk, &walk->tapes[node->tape]);
     node_release(node);
 }
 
@@ -119,7 +123,7 @@ static int read_batch(struct walk *walk, struct tape *tape)
     run_ready(walk);
     tape->queued = false;
     if (tape->undone < HUNGRY)
-        feed(walk, &tape->order.tape->process);
+        feed_tape(walk, tape);
     return batch.status;
 }
 

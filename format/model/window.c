@@ -4,6 +4,7 @@ enum { CHAIN_MAX = 64, SHRINK_ABORT = 1 };
 
 void window_clear(struct window *window)
 {
+    g_clear_pointer(&window->queue, g_free);
     g_clear_pointer(&window->operations, g_free);
     g_clear_pointer(&window->parked, g_ptr_array_unref);
     id_map_clear(&window->threads, g_free);
@@ -19,7 +20,7 @@ struct thread_state *window_thread(struct window *window, uint64_t id)
 
 static struct node **bucket(const struct window *window, uint64_t operation)
 {
-    return &window->operations[operation & window->operation_mask];
+    return &window->operations[operation & window->mask];
 }
 
 struct node *window_find(const struct window *window, uint64_t operation)
@@ -30,13 +31,6 @@ struct node *window_find(const struct window *window, uint64_t operation)
         if (node->call.operation == operation)
             return node;
     return NULL;
-}
-
-void window_prefetch(const struct window *window, size_t count)
-{
-    for (size_t i = 1; window->operations && i <= count; i++)
-        if (*bucket(window, window->last_taken + i))
-            node_prefetch(*bucket(window, window->last_taken + i));
 }
 
 static void index_operation(struct window *window, struct node *node)
@@ -51,7 +45,7 @@ static void index_operation(struct window *window, struct node *node)
 
 static void forget_operation(struct window *window, struct node *node)
 {
-    struct node **link = bucket(window, window->last_taken = node->call.operation);
+    struct node **link = bucket(window, node->call.operation);
     while (*link && *link != node)
         link = &(*link)->chain;
     if (*link)
@@ -63,8 +57,8 @@ static void for_each_call(struct window *window,
 {
     for (guint i = 0; window->parked && i < window->parked->len; i++)
         visit(window, window->parked->pdata[i], context);
-    for (struct node *node = window->head; node; node = node->next)
-        visit(window, node, context);
+    for (size_t i = 0; i < window->length; i++)
+        visit(window, window_at(window, i), context);
 }
 
 static void index_again(struct window *window, struct node *node, void *unused)
@@ -74,12 +68,18 @@ static void index_again(struct window *window, struct node *node, void *unused)
         index_operation(window, node);
 }
 
-static void grow_index(struct window *window)
+static void grow(struct window *window)
 {
-    size_t size = MAX(2 * (window->operation_mask + 1), 16);
+    size_t size = MAX(2 * (window->mask + 1), 16);
+    struct node **queue = g_new(struct node *, size);
+    for (size_t i = 0; i < window->length; i++)
+        queue[i] = window_at(window, i);
+    g_free(window->queue);
     g_free(window->operations);
+    window->queue = queue;
+    window->first = 0;
     window->operations = g_new0(struct node *, size);
-    window->operation_mask = size - 1;
+    window->mask = size - 1;
     for_each_call(window, index_again, NULL);
 }
 
@@ -274,13 +274,11 @@ void window_add(struct window *window, struct node *node, struct thread_state *t
         enter(window, node, thread);
     }
 
-    if (window->length >= window->operation_mask)
-        grow_index(window);
+    if (window->length >= window->mask)
+        grow(window);
     if (call->operation)
         index_operation(window, node);
-    *(window->head ? &window->tail->next : &window->head) = node;
-    window->tail = node;
-    window->length++;
+    window->queue[(window->first + window->length++) & window->mask] = node;
 }
 
 // Progress
@@ -417,8 +415,8 @@ void window_settle(const struct window *window, struct node *node)
 
 static struct node *pop(struct window *window)
 {
-    struct node *node = window->head;
-    window->head = g_steal_pointer(&node->next);
+    struct node *node = window_at(window, 0);
+    window->first++;
     window->length--;
     return node;
 }

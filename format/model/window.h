@@ -13,14 +13,13 @@ struct thread_state {
 // All zeros, with `tape` set, is empty.
 struct window {
     const struct tape_facts *tape;
-    bool deep; // checksums come again after FINISHED
-    struct node *head, *tail;
-    size_t length;
+    bool deep;           // checksums come again after FINISHED
+    struct node **queue; // a ring
+    size_t first, length;
     GPtrArray *parked; // taken out of the queue, but still followed
 
     struct node **operations; // a hash table by `chain`
-    size_t operation_mask;
-    uint64_t last_taken; // an operation
+    size_t mask;              // one less than the size of both
     struct id_map threads;
 
     uint64_t position, now;
@@ -42,13 +41,22 @@ void window_notice(struct window *window, const struct record *record);
 
 struct node *window_find(const struct window *window, uint64_t operation);
 
-// Starts to load the next `count` operations.
-void window_prefetch(const struct window *window, size_t count);
+static inline struct node *window_at(const struct window *window, size_t index)
+{
+    return window->queue[(window->first + index) & window->mask];
+}
+
+// Starts to load the first `count` calls.
+static inline void window_prefetch(const struct window *window, size_t count)
+{
+    for (size_t i = 0; i < MIN(count, window->length); i++)
+        node_prefetch(window_at(window, i));
+}
 
 // Whether more of the tape could still change the first call.
 static inline bool window_head_is_open(const struct window *window)
 {
-    const struct node *node = window->head;
+    const struct node *node = window_at(window, 0);
     return node->awaits_leave || node->awaits_group ||
            (node->awaits_progress && (!node->patience || window->heartbeats < node->patience));
 }
