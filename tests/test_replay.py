@@ -28,9 +28,9 @@ pytestmark = pytest.mark.time_limit(150)
 sim = pytest.mark.sim
 
 
-def fault(command, *, gpu=True):
+def fault(command):
     chosen = next(each for each in FAULTS if each.command == command)
-    return pytest.param(chosen, id="-".join(command.split()), marks=[] if gpu else [sim])
+    return pytest.param(chosen, id="-".join(command.split()))
 
 
 def places(verdict):
@@ -45,15 +45,15 @@ def places(verdict):
     "hang",
     [
         fault("arguments differ=count culprit=1"),
-        fault("skip culprit=1", gpu=False),
-        fault("leave how=exit culprit=1", gpu=False),
-        fault("chain how=kill culprit=2", gpu=False),
-        fault("send_first count=8388608 culprit=0", gpu=False),
+        fault("skip culprit=1"),
+        fault("leave how=exit culprit=1"),
+        fault("chain how=kill culprit=2"),
+        fault("send_first count=8388608 culprit=0"),
         fault("crossed link=event culprit=1"),
-        fault("crossed link=device_sync culprit=0", gpu=False),
-        fault("crossed_group culprit=1", gpu=False),
-        fault("no_split culprit=1", gpu=False),
-        fault("live_graph culprit=1", gpu=False),
+        fault("crossed link=device_sync culprit=0"),
+        fault("crossed_group culprit=1"),
+        fault("no_split culprit=1"),
+        fault("live_graph culprit=1"),
     ],
 )
 def test_a_programs_hang_comes_back_at_the_same_call(launch, nccltape, machine, hang):
@@ -66,7 +66,6 @@ def test_a_programs_hang_comes_back_at_the_same_call(launch, nccltape, machine, 
         assert verdict["conclusion"]["kind"] == "program_is_wrong"
 
 
-@sim
 def test_correct_twins_finish(launch, nccltape):
     scenarios = "arguments,skip,log_metric,swap,leave,chain,send_first,crossed,crossed_group"
     job = launch("cases", f"{scenarios},triangle,no_split,unordered_copy", ranks=3).finish()
@@ -101,7 +100,6 @@ def test_one_thread_that_waits_between_two_gpus(launch, nccltape):
     assert by_processes["outcome"] == "hung" and "shared a thread" in str(by_processes["notes"])
 
 
-@sim
 def test_a_stall_of_the_network_is_not_reproduced(launch, nccltape):
     job = launch(
         "workloads", "long_run", "steps=12", inject={"INJECT": "stall fn=AllReduce call=3"}
