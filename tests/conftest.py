@@ -35,6 +35,12 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    # A shell's background job ignores these, and so would the programs that the tests signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
 def pytest_collection_modifyitems(config, items):
     unfit = {"sim" if config.option.gpu else "gpu"}
     if config.option.sanitized:

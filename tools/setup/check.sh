@@ -82,25 +82,41 @@ stop_unbuilt() {
     summarize
 }
 
+build_variants() {
+    renice 10 "$BASHPID" >/dev/null
+    build_sanitized || return
+    if can_emulate_arm; then
+        build_arm
+    else
+        say "aarch64: left out, as it needs x86-64 and Debian's arm64 packages"
+    fi
+}
+
+test_on_simulator() {
+    local workers=(--numprocesses $((6 + 2 * $(nproc))) --maxprocesses 32 --dist worksteal)
+    local log=$BUILD/variants.log builder status=0
+    build_variants >"$log" 2>&1 &
+    builder=$!
+    suite plain "${workers[@]}" "$@"
+    wait "$builder" || status=$?
+    cat "$log"
+    ((status == 0)) || stop_unbuilt
+    suite sanitized "${workers[@]}" --build="$BUILD/sanitized" --sanitized "$@"
+    if [[ -d $ARM/build ]]; then
+        suite aarch64 --numprocesses auto --build="$ARM/build" --aarch64="$ARM/root" "$@"
+    fi
+}
+
 check() {
     build -Dwerror=true || stop_unbuilt
     install_checkers
     fetch_newest_nccl_header
-    # Most tests wait for a hang to show, which leaves the cores to the linters and to each other.
+    # Most tests wait for a hang to show, which leaves the cores to linters and other builds.
     lint &
     if [[ ${1-} == --gpu ]]; then
         suite gpu --numprocesses 4 "$@"
     else
-        local workers=(--numprocesses $((4 + 2 * $(nproc))) --maxprocesses 32 --dist worksteal)
-        suite plain "${workers[@]}" "$@"
-        build_sanitized || stop_unbuilt
-        suite sanitized "${workers[@]}" --build="$BUILD/sanitized" --sanitized "$@"
-        if can_emulate_arm; then
-            build_arm || stop_unbuilt
-            suite aarch64 "${workers[@]}" --build="$ARM/build" --aarch64="$ARM/root" "$@"
-        else
-            say "aarch64: left out, as it needs x86-64 and Debian's arm64 packages"
-        fi
+        test_on_simulator "$@"
     fi
     wait
     summarize
