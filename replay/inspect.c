@@ -6,6 +6,9 @@
 
 #include <jansson.h>
 
+// More than any machine has, and little enough to add up.
+#define BYTES_MAX ((uint64_t)1 << 42)
+
 static int answer(json_t *object)
 {
     json_dumpf(object, stdout, JSON_COMPACT);
@@ -73,19 +76,14 @@ int inspect_gpus(void)
     return answer(json_pack("{si sO ss}", "cuda", version, "gpus", gpus, "first", identity));
 }
 
-static json_t *describe_tape(const char *path, const struct layout *layout)
+static void describe_devices(const struct layout *layout, json_t *devices)
 {
-    json_t *devices = json_array();
     for (guint i = 0; i < layout->devices->len; i++) {
         const struct device_layout *device = layout->devices->pdata[i];
         if (device)
-            json_array_append_new(devices, json_pack("{si sI si}", "gpu", device->gpu, "bytes",
-                                                     (json_int_t)device->bytes, "streams",
-                                                     (int)device->streams));
+            json_array_append_new(devices, json_pack("{si sI}", "gpu", device->gpu, "bytes",
+                                                     (json_int_t)MIN(device->bytes, BYTES_MAX)));
     }
-    g_autofree char *name = g_path_get_basename(path);
-    return json_pack("{ss sI so}", "name", name, "operations", (json_int_t)layout->operations,
-                     "devices", devices);
 }
 
 static json_t *describe_assumptions(unsigned assumptions)
@@ -105,13 +103,14 @@ int inspect_script(const char *path, enum data_mode data)
     int error = trace_open(path, &script);
     if (error)
         return refuse(g_strdup(g_strerror(-error)));
-    json_auto_t *tapes = json_array();
+    json_auto_t *devices = json_array();
     struct layout all = {0}, *layout;
     const char *why = NULL;
     for (size_t i = 0; i < trace_tape_count(script); i++) {
         if (layout_measure(script, i, data, &layout, &why))
             break;
-        json_array_append_new(tapes, describe_tape(trace_tape_path(script, i), layout));
+        describe_devices(layout, devices);
+        all.pinned_bytes += MIN(layout->pinned_bytes, BYTES_MAX);
         all.assumptions |= layout->assumptions;
         if (layout->nccl_needed > all.nccl_needed) {
             all.nccl_needed = layout->nccl_needed;
@@ -122,7 +121,8 @@ int inspect_script(const char *path, enum data_mode data)
     trace_close(script);
     if (why)
         return refuse(g_strdup(why));
-    return answer(json_pack("{sO so si ss?}", "tapes", tapes, "assumed",
+    return answer(json_pack("{sO sI so si ss?}", "devices", devices, "pinned",
+                            (json_int_t)all.pinned_bytes, "assumed",
                             describe_assumptions(all.assumptions), "nccl", (int)all.nccl_needed,
                             "needed_for", all.needed_for));
 }

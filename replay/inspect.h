@@ -13,6 +13,6 @@ int inspect_gpus(void);
 // The "text" of a C program, and "warnings" about it.
 int inspect_source(const char *script, enum data_mode data);
 
-// "tapes", each with "name", "operations" and "devices" (their "gpu", "bytes" and "streams");
-// "assumed", a list of phrases; and the "nccl" version that it is "needed_for".
+// "devices", each with its "gpu" and "bytes"; "pinned" bytes; "assumed", a list of phrases; and the
+// oldest "nccl" that will do, with what that is "needed_for".
 int inspect_script(const char *script, enum data_mode data);

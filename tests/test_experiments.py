@@ -139,11 +139,11 @@ def test_case_d_rounds_that_differ(launch, nccltape, machine):
         "cases", "rounds", "rounds=6", "count=8192", ranks=3, threads=True, inject={"INJECT": rule}
     )
     assert job.finish().diagnose().blame == [("nondeterminism", [])]
-    arguments = "--sweep", "NCCL_ALGO=Ring,Tree", "--nccl", machine.nccl("2.32")
+    arguments = "--sweep", "NCCL_ALGO=Ring,Tree,NVLS", "--nccl", machine.nccl("2.32")
     verdict = replay(nccltape, job.trace, *arguments, env=injecting(machine, rule))
     assert (verdict["data"], verdict["placement"]["fold"]) == ("random", "threads")
     assert verdict["reproduced"] and verdict.blame == [("nondeterminism", [])]
-    assert results(verdict) == [("Ring", "failed"), ("Tree", "passed")]
+    assert results(verdict) == [("Ring", "failed"), ("Tree", "passed"), ("NVLS", "not exercised")]
     if not machine.gpu:
         program = build_reproducer(nccltape, job.trace)
         assert "for (int i = 0; i < 6; i++)" in program.with_suffix(".c").read_text()

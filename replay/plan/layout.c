@@ -50,8 +50,7 @@ static struct arena *add_arena(struct layout *layout, uint32_t number, int kind,
     struct arena *arena = g_new(struct arena, 1);
     *arena = (struct arena){layout->arenas->len, number, device->gpu, kind, size, NULL};
     g_ptr_array_add(layout->arenas, arena);
-    if (kind != ARENA_PINNED)
-        device->bytes += size;
+    *(kind == ARENA_PINNED ? &layout->pinned_bytes : &device->bytes) += size;
     return arena;
 }
 
@@ -137,10 +136,6 @@ static bool note_step(struct layout *layout, const struct plan *plan, struct ste
         void **latest = &step->comm->object.handle;
         layout->comms_change_streams |= *latest && *latest != step->stream;
         *latest = step->stream;
-    }
-    if (step_is_operation(step) && !step->stream->object.handle) {
-        step->stream->object.handle = layout;
-        device->streams++;
     }
     if (step->type == RECORD_MEM_ALLOC || step->type == RECORD_MEM_FREE) {
         uint64_t size = MIN(step->block->size, PLAN_BUFFER_MAX);

@@ -30,7 +30,7 @@ struct location {
 struct layout {
     GPtrArray *arenas;
     GPtrArray *devices; // of struct device_layout, by a plan_device's number; may hold NULL
-    uint64_t steps, operations;
+    uint64_t steps, operations, pinned_bytes;
     uint64_t last_work; // the index of the last step that is an operation or makes a communicator
     uint32_t threads;
     bool comms_change_streams;     // some communicator is used on more than one stream
@@ -47,7 +47,6 @@ struct layout {
 struct device_layout {
     int32_t gpu;
     uint64_t bytes; // of the GPU's memory, at most
-    uint32_t streams;
     // The rest is layout.c's own.
     GArray *spans[2]; // in the GPU's memory, and pinned
     struct arena *arenas[2];

@@ -6,7 +6,7 @@
 #include "tools/render/verdict.h"
 #include "tools/replay/conclusion.h"
 
-enum { LINES_SHOWN = 8, WRONG_SHOWN = 4, RUNS_OF_OFFSETS_SHOWN = 6 };
+enum { LINES_SHOWN = 8, WRONG_SHOWN = 1, RUNS_OF_OFFSETS_SHOWN = 6 };
 
 static bool is_single(const struct series *series)
 {
@@ -77,13 +77,13 @@ static struct words words_rate(unsigned failures, unsigned runs)
                         100.0 * failures / MAX(runs, 1), 100 * low, 100 * high);
 }
 
-static const char *row_result(const struct row *row)
+static const char *row_result(const struct series *series, const struct row *row)
 {
-    if (row->runs == 0)
-        return "not run";
+    if (row->failures && series->reproductions && !row->reproductions)
+        return "failed otherwise";
     if (row->failures)
         return row->hangs ? "hung" : row->crashes ? "crashed" : "failed";
-    return row->not_exercised ? "not exercised" : "passed";
+    return row->not_exercised ? "not exercised" : row->runs ? "passed" : "not run";
 }
 
 static char *joined(const GPtrArray *texts)
@@ -111,7 +111,7 @@ static void print_sweep(const struct series *series)
         for (guint axis = 0; axis < axes->len; axis++)
             table_cell(table, row_value(series, row, axis).text);
         g_autofree char *algorithms = joined(row->algorithms);
-        table_cell(table, row_result(row));
+        table_cell(table, row_result(series, row));
         table_cell(table, repeated && row->runs
                               ? words_rate(row->failures, row->runs).text
                               : words_format("%u of %u", row->failures, row->runs).text);
@@ -191,13 +191,13 @@ static json_t *row_json(const struct series *series, const struct row *row)
                             text_json(row->values[i]));
     double low, high;
     rate_interval(row->failures, row->runs, &low, &high);
-    return json_pack("{so so ss si si si sf s[ff] si so so so}", "settings", settings, "nccl",
-                     text_json(row->version ? words_version(row->version).text : NULL), "result",
-                     row_result(row), "runs", row->runs, "failures", row->failures, "reproductions",
-                     row->reproductions, "rate", (double)row->failures / MAX(row->runs, 1),
-                     "interval", low, high, "distinct_results", row->distinct_results, "kind",
-                     text_json(row->kind), "algorithms", sentences_json(row->algorithms),
-                     "not_exercised", text_json(row->not_exercised));
+    return json_pack(
+        "{so so ss si si si sf s[ff] si so so so}", "settings", settings, "nccl",
+        text_json(row->version ? words_version(row->version).text : NULL), "result",
+        row_result(series, row), "runs", row->runs, "failures", row->failures, "reproductions",
+        row->reproductions, "rate", (double)row->failures / MAX(row->runs, 1), "interval", low,
+        high, "distinct_results", row->distinct_results, "kind", text_json(row->kind), "algorithms",
+        sentences_json(row->algorithms), "not_exercised", text_json(row->not_exercised));
 }
 
 static json_t *setup_json(const struct experiment *experiment)

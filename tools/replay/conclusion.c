@@ -99,6 +99,17 @@ static GPtrArray *find_differences(const struct series *series)
     return differences;
 }
 
+// Once some row has reproduced the failure, one that fails in another way is no evidence about it.
+static bool has_failure(const struct series *series, const struct row *row)
+{
+    return series->reproductions ? row->reproductions : row->failures;
+}
+
+static bool is_evidence(const struct series *series, const struct row *row)
+{
+    return has_failure(series, row) || row->failures < row->runs;
+}
+
 // "NCCL_PROTO=LL128 or Simple and NCCL 2.7.8": the axes on which only some values failed.
 static GString *failing_choices(const struct series *series)
 {
@@ -109,9 +120,9 @@ static GString *failing_choices(const struct series *series)
         g_autoptr(GString) values = g_string_new(NULL);
         for (guint i = 0; i < series->rows->len; i++) {
             const struct row *row = &g_array_index(series->rows, struct row, i);
-            if (row->runs && !g_ptr_array_find(tried, row->values[axis], NULL))
+            if (is_evidence(series, row) && !g_ptr_array_find(tried, row->values[axis], NULL))
                 g_ptr_array_add(tried, (void *)row->values[axis]);
-            if (!row->failures || g_ptr_array_find(failing, row->values[axis], NULL))
+            if (!has_failure(series, row) || g_ptr_array_find(failing, row->values[axis], NULL))
                 continue;
             g_ptr_array_add(failing, (void *)row->values[axis]);
             g_string_append_printf(values, "%s%s", values->len ? " or " : "",
@@ -131,13 +142,16 @@ static void conclude_failure(const struct series *series, struct conclusion *con
 {
     guint failing = 0, tried = 0;
     for (guint i = 0; i < series->rows->len; i++) {
-        failing += g_array_index(series->rows, struct row, i).failures > 0;
-        tried += g_array_index(series->rows, struct row, i).runs > 0;
+        failing += has_failure(series, &g_array_index(series->rows, struct row, i));
+        tried += is_evidence(series, &g_array_index(series->rows, struct row, i));
     }
     const struct trial *shown = series->shown;
     if (failure_is_the_programs(series->experiment->recorded) && shown->reproduced) {
         conclusion->kind = CONCLUDED_PROGRAM;
-        g_string_append(text, "the program is wrong: its calls alone make it fail");
+        g_string_append(text, verdict_has(series->experiment->recorded, FINDING_RANK_ABSENT)
+                                  ? "a rank's absence alone makes the others wait, so the cause is "
+                                    "in the program or what ended that rank"
+                                  : "the program is wrong: its calls alone make it fail");
         if (failing < tried)
             g_string_append(text, ", though some settings hide that");
     } else if (failing < tried) {
@@ -145,6 +159,8 @@ static void conclude_failure(const struct series *series, struct conclusion *con
         conclusion->kind = CONCLUDED_SOME_SETTINGS;
         g_string_append_printf(text, "it fails only with %s",
                                choices->len ? choices->str : "some combinations of these settings");
+        if (!shown->reproduced && series->experiment->recorded->findings->len)
+            g_string_append(text, ", and not as the recording did");
     } else {
         conclusion->kind = CONCLUDED_FAILS;
         g_string_append(text, shown->reproduced ? "it fails here too"

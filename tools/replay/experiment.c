@@ -81,20 +81,22 @@ char **experiment_environment(const struct experiment *experiment, const struct 
     return post_environment(&request, experiment->placement, post);
 }
 
-static int check_memory(struct experiment *experiment, const json_t *tapes)
+static int check_memory(const struct experiment *experiment, const json_t *needs)
 {
+    uint64_t pinned = json_integer_value(json_object_get(needs, "pinned"));
+    uint64_t host = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    if (pinned > host / 2)
+        return fail("the replay needs %s of pinned memory, and this host has %s in all",
+                    words_bytes(pinned).text, words_bytes(host).text);
     const struct machine *machine = experiment->lab->machine;
     g_autofree uint64_t *buffers = g_new0(uint64_t, machine->gpu_count);
     g_autofree uint64_t *users = g_new0(uint64_t, machine->gpu_count);
-    for (size_t i = 0; i < json_array_size(tapes); i++) {
-        const json_t *tape = json_array_get(tapes, i), *devices = json_object_get(tape, "devices");
-        experiment->operations += json_integer_value(json_object_get(tape, "operations"));
-        for (size_t j = 0; j < json_array_size(devices); j++) {
-            const json_t *device = json_array_get(devices, j);
-            size_t gpu = json_integer_value(json_object_get(device, "gpu")) % machine->gpu_count;
-            buffers[gpu] += json_integer_value(json_object_get(device, "bytes"));
-            users[gpu] = experiment->placement->fold == FOLD_THREADS ? 1 : users[gpu] + 1;
-        }
+    const json_t *devices = json_object_get(needs, "devices");
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const json_t *device = json_array_get(devices, i);
+        size_t gpu = json_integer_value(json_object_get(device, "gpu")) % machine->gpu_count;
+        buffers[gpu] += json_integer_value(json_object_get(device, "bytes"));
+        users[gpu] = experiment->placement->fold == FOLD_THREADS ? 1 : users[gpu] + 1;
     }
     for (unsigned gpu = 0; gpu < machine->gpu_count; gpu++) {
         uint64_t overhead = users[gpu] * PROCESS_BYTES, room = machine->free_bytes[gpu];
@@ -104,7 +106,8 @@ static int check_memory(struct experiment *experiment, const json_t *tapes)
                                          "and NCCL on GPU %u, which has %s free",
                                          words_bytes(buffers[gpu]).text, words_bytes(overhead).text,
                                          gpu, words_bytes(room).text);
-        if (buffers[gpu] > room)
+        // What CUDA and NCCL take depends on the GPU and the library.
+        if (buffers[gpu] + overhead / 2 > room)
             return fail("%s; use more GPUs, --range, or 'nccltape reduce'", need.text);
         warn_user("%s", need.text);
         break;
@@ -131,7 +134,7 @@ static int measure(struct experiment *experiment)
         g_ptr_array_add(experiment->notes,
                         g_strdup_printf("The replay assumed %s.",
                                         json_string_value(json_array_get(assumed, i))));
-    return check_memory(experiment, json_object_get(answer, "tapes"));
+    return check_memory(experiment, answer);
 }
 
 // One operation shows no progress while it runs, and folded ranks move its data over sockets.

@@ -43,7 +43,6 @@ struct experiment {
     struct selection *selection;
     struct placement *placement;
     char *script;
-    uint64_t operations;
     GPtrArray *notes; // of char *, a sentence each
 };
 

@@ -69,6 +69,20 @@ static const char *why_not_exercised(const struct placement *placement, const st
                : NULL;
 }
 
+// NCCL refuses to run with an algorithm that the machine does not have, which says nothing.
+static bool can_run(const struct series_request *request, const struct experiment *experiment,
+                    const struct row *row)
+{
+    for (guint i = 0; i < request->axes->len; i++) {
+        const char *name = axis_at(request, i)->name, *value = row->values[i];
+        if (g_str_equal(name, "NCCL_ALGO") && g_ascii_isalpha(value[0]) &&
+            setting_need(name, value) != NEEDS_NOTHING &&
+            why_not_exercised(experiment->placement, row, name, value))
+            return false;
+    }
+    return true;
+}
+
 static void judge_exercise(const struct series_request *request,
                            const struct experiment *experiment, struct row *row)
 {
@@ -220,14 +234,14 @@ static int run_row(struct lab *lab, struct series *series, guint index)
     setup.settings = row->settings;
     struct experiment *experiment;
     if (experiment_prepare(lab, request->cut, &setup, &experiment) != 0) {
-        row->unusable = true;
         return series->rows->len > 1 && lab->crew->size == 1 && !interrupted() ? 0 : STATUS_TROUBLE;
     }
     row->version = experiment->library->version;
     experiment_announce(experiment);
     g_autoptr(GArray) seen = g_array_new(false, false, sizeof(struct result));
     int status = 0;
-    for (unsigned run = 0; run < request->repeats && status == 0; run++)
+    for (unsigned run = 0;
+         run < request->repeats && status == 0 && can_run(request, experiment, row); run++)
         status = run_once(series, index, run, &experiment, seen);
     judge_exercise(request, experiment, row);
     if (experiment != series->experiment)
@@ -272,7 +286,7 @@ int series_run(struct lab *lab, const struct series_request *request, struct ser
     for (guint i = 0; i < series->rows->len && status == 0; i++)
         status = run_row(lab, series, i);
     if (status == 0 && lab->crew->index == 0 && !series->shown)
-        return STATUS_TROUBLE;
+        return fail("none of these settings could be tried on this machine");
     return status;
 }
 

@@ -21,7 +21,6 @@ struct row {
     const char **values; // by axis
     char **settings;
     unsigned version;
-    bool unusable; // it could not be run at all
     unsigned runs, failures, reproductions, hangs, crashes;
     unsigned distinct_results;
     struct result reference;
