@@ -4,13 +4,14 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
-#include <obstack.h>
 #include <string.h>
 
 enum { CHUNK_SIZE = 64 * 1024, KEYS_SEARCHED = 64 };
 
 struct value_pool {
-    struct obstack memory;
+    GPtrArray *chunks;
+    char *free; // in the last chunk
+    size_t free_size;
     json_t *json; // holds the texts of values made from it
     json_error_t error;
 };
@@ -18,7 +19,7 @@ struct value_pool {
 struct value_pool *value_pool_new(void)
 {
     struct value_pool *pool = g_new0(struct value_pool, 1);
-    obstack_specify_allocation(&pool->memory, CHUNK_SIZE, sizeof(void *), g_malloc, g_free);
+    pool->chunks = g_ptr_array_new_with_free_func(g_free);
     return pool;
 }
 
@@ -26,14 +27,27 @@ void value_pool_free(struct value_pool *pool)
 {
     if (!pool)
         return;
-    obstack_free(&pool->memory, NULL);
+    g_ptr_array_unref(pool->chunks);
     json_decref(pool->json);
     g_free(pool);
 }
 
+// `size` is a multiple of a pointer's.
+static void *allocate(struct value_pool *pool, size_t size)
+{
+    if (!pool->free || size > pool->free_size) {
+        pool->free_size = MAX(size, CHUNK_SIZE);
+        pool->free = g_malloc(pool->free_size);
+        g_ptr_array_add(pool->chunks, pool->free);
+    }
+    pool->free_size -= size;
+    pool->free += size;
+    return pool->free - size;
+}
+
 struct value *value_new(struct value_pool *pool, enum value_kind kind)
 {
-    struct value *value = obstack_alloc(&pool->memory, sizeof(*value));
+    struct value *value = allocate(pool, sizeof(*value));
     *value = (struct value){.kind = kind};
     return value;
 }
@@ -45,8 +59,7 @@ void value_append(struct value_pool *pool, struct value *container, struct value
         return;
     if (!container->items || container->length + count > container->capacity) {
         container->capacity = MAX(container->length + count, 2 * container->capacity);
-        struct value **grown = obstack_alloc(&pool->memory, container->capacity * sizeof(*grown));
-        g_assert(grown);
+        struct value **grown = allocate(pool, container->capacity * sizeof(*grown));
         if (container->items)
             memcpy(grown, container->items, container->length * sizeof(*grown));
         container->items = grown;
