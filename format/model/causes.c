@@ -94,7 +94,8 @@ static GPtrArray *shortest_circle(const struct link *first)
         }
     }
     GPtrArray *links = g_ptr_array_new();
-    for (const struct link *link = first->from->came_by; link != first; link = link->from->came_by)
+    for (const struct link *link = first->from->came_by; link && link != first;
+         link = link->from->came_by)
         g_ptr_array_add(links, (void *)link);
     g_ptr_array_add(links, (void *)first);
     for (guint i = 0, j = links->len - 1; i < j; i++, j--) {

@@ -133,6 +133,7 @@ static int read_record(struct cursor *cursor)
     const struct visitor *visitor = cursor->context->visitor;
     const struct tape_facts *tape = cursor->scope.tape;
     struct record record;
+    record_init(&record, RECORD_GAP);
     int status = 0;
     if (!cursor->reader)
         status = tape_reader_open(cursor->context->trace, tape->process.tape, &cursor->reader);

@@ -94,7 +94,7 @@ static bool joins_legacy(const struct stream_state *stream)
 
 static uint64_t device_key(const struct stream_state *stream)
 {
-    return (uint64_t)(stream->stream.device + 1);
+    return (uint64_t)stream->stream.device + 1;
 }
 
 static void wait_for_blocking_streams(struct order *order, struct node *node,

@@ -83,7 +83,7 @@ static void find_latecomers(const struct waits *waits, struct site *site)
     const struct party *quitter = NULL;
     for (uint32_t i = 0; i < site->count; i++) {
         const struct party *party = &site->parties[i];
-        if (party->role == PARTY_WAITING && party->call->state == CALL_ABORTED &&
+        if (party->call && party->role == PARTY_WAITING && party->call->state == CALL_ABORTED &&
             party->waited >= waits->patience && (!quitter || party->idle < quitter->idle))
             quitter = party;
     }
@@ -102,7 +102,8 @@ static void sum_up(struct waits *waits, struct site *site)
     bool waits_without_clock = false;
     for (uint32_t i = 0; i < site->count; i++) {
         const struct party *party = &site->parties[i];
-        bool in_nccl = party->role == PARTY_WAITING || party->role == PARTY_IN_CALL;
+        bool in_nccl =
+            party->call && (party->role == PARTY_WAITING || party->role == PARTY_IN_CALL);
         site->absent += party->role == PARTY_ABSENT;
         if (party->call && (!site->shown || (in_nccl && party->waited > site->longest)))
             site->shown = party->call;

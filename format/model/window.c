@@ -237,8 +237,8 @@ static void enter(struct window *window, struct node *node, struct thread_state 
         thread->in_group = true;
     } else if (thread->in_group && (call->operation || is_creation(call->type)) &&
                call->type != RECORD_GRAPH_LAUNCH) {
-        node->sibling = thread->grouped;
-        thread->grouped = node_hold(node);
+        *(thread->grouped ? thread->group_end : &thread->grouped) = node_hold(node);
+        thread->group_end = &node->sibling;
         node->awaits_group = true;
     }
 }
@@ -429,19 +429,12 @@ static void detach(struct window *window, struct node *node)
         node_release(g_steal_pointer(&thread->open));
     if (!node->awaits_group)
         return;
-    // The oldest of a group is the last of its list. Turning the list once makes it the first.
-    if (thread->grouped != node) {
-        struct node *reversed = NULL;
-        for (struct node *at = thread->grouped, *next; at; reversed = at, at = next) {
-            next = at->sibling;
-            at->sibling = reversed;
-        }
-        thread->grouped = reversed;
-    }
     struct node **link = &thread->grouped;
-    while (*link != node)
+    while (*link && *link != node)
         link = &(*link)->sibling;
     *link = g_steal_pointer(&node->sibling);
+    if (!*link)
+        thread->group_end = link;
     node_release(node);
 }
 

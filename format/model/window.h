@@ -6,7 +6,8 @@
 struct thread_state {
     const struct rank *rank;
     struct node *open;    // entered and not left
-    struct node *grouped; // the calls of its open group, latest first, by `sibling`
+    struct node *grouped; // the calls of its open group, oldest first, by `sibling`
+    struct node **group_end;
     bool in_group, synced;
 };
 

@@ -222,7 +222,7 @@ static void follow_graph(struct process_state *state, const struct call *call)
 static void check_live_graph(struct misuse *misuse, const struct process_state *state,
                              const struct call *call)
 {
-    if (call->state != CALL_CALLED || call->after_abort || !state->captures ||
+    if (call->state != CALL_CALLED || call->after_abort || !call->member || !state->captures ||
         call->process->last_time - call->entered < misuse->inquiry->patience)
         return;
     for (guint i = 0; i < state->captures->len; i++) {
