@@ -168,6 +168,21 @@ def test_a_rank_that_disagrees_with_both_neighbours_is_one_finding(diagnose):
     assert diagnose(job_of(5, program)).blame == [("argument_mismatch", [3])]
 
 
+@pytest.mark.parametrize(
+    "usual_peers, blame", [([1], ("argument_mismatch", [0])), ([2, 1], ("rank_absent", [2]))]
+)
+def test_a_send_to_a_rank_that_does_not_answer(diagnose, usual_peers, blame):
+    def program(tape):
+        for peer in usual_peers * 3:
+            if tape.rank in (0, peer):
+                tape.run("Recv" if tape.rank else "Send", peer=0 if tape.rank else peer)
+        if tape.rank < 2:
+            tape.hang("Recv" if tape.rank else "Send", peer=0 if tape.rank else 2)
+        tape.idle()
+
+    assert diagnose(job_of(3, program)).blame == [blame]
+
+
 @pytest.mark.parametrize("steps, kind", [(3, "missing_call"), (5, "extra_call")])
 def test_a_rank_with_more_or_fewer_batches(diagnose, steps, kind):
     def program(tape):

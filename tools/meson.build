@@ -38,6 +38,7 @@ tools_sources = files(
   'analysis/stall.c',
   'analysis/timing.c',
   'analysis/words.c',
+  'analysis/wrong_peer.c',
   'export/clocks.c',
   'export/timeline.c',
   'help.c',

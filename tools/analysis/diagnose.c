@@ -14,6 +14,7 @@
 #include "tools/analysis/queued.h"
 #include "tools/analysis/setup.h"
 #include "tools/analysis/timing.h"
+#include "tools/analysis/wrong_peer.h"
 
 static const uint64_t DEFAULT_PATIENCE = 2 * G_USEC_PER_SEC;
 
@@ -188,6 +189,7 @@ static void conclude(struct diagnosis *diagnosis)
         hung |= ((const struct site *)sites->pdata[i])->hung;
     formation_judge(inquiry);
     lanes_judge(inquiry, hung);
+    wrong_peer_judge(inquiry, sites);
     failures_report_own(inquiry->failures);
     hang_judge(inquiry, diagnosis->circles, sites);
     circles_finish(diagnosis->circles);
