@@ -15,4 +15,4 @@ int inspect_source(const char *script, enum data_mode data);
 
 // "devices", each with its "gpu" and "bytes"; "pinned" bytes; "assumed", a list of phrases; and the
 // oldest "nccl" that will do, with what that is "needed_for".
-int inspect_script(const char *script, enum data_mode data);
+int inspect_script(const char *path, enum data_mode data);

@@ -61,3 +61,9 @@ size_t text_width(const char *text)
     }
     return width;
 }
+
+char *text_shell_word(const char *text)
+{
+    bool harmless = !text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-./+,:@%=")];
+    return harmless ? g_strdup(text) : g_shell_quote(text);
+}

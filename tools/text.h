@@ -10,6 +10,9 @@
 void text_append_escaped(GString *out, const char *text);
 char *text_escape(const char *text);
 
+// Quoted for a shell, if it has to be. For g_free().
+char *text_shell_word(const char *text);
+
 // A JSON string, with stray bytes replaced; JSON's null for NULL.
 json_t *text_json(const char *text);
 

@@ -189,7 +189,7 @@ int layout_measure(const struct trace *script, size_t tape, enum data_mode data,
     layout->arenas = g_ptr_array_new_with_free_func(g_free);
     layout->devices = g_ptr_array_new_with_free_func(free_device);
     bool fits = true;
-    for (struct step step; fits && (status = plan_next(plan, &step)) > 0; step_clear(&step))
+    for (struct step step; fits && plan_next(plan, &step) > 0; step_clear(&step))
         fits = note_step(layout, plan, &step);
     *why = fits ? plan_error(plan) : "a process uses more than 65,536 separate ranges of memory";
     layout->assumptions = plan_assumptions(plan);

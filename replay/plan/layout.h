@@ -56,7 +56,7 @@ struct device_layout {
 
 // Returns 0, or -errno with a static phrase in *why.
 int layout_measure(const struct trace *script, size_t tape, enum data_mode data,
-                   struct layout **layout, const char **why);
+                   struct layout **result, const char **why);
 void layout_free(struct layout *layout);
 
 struct location layout_locate(const struct layout *layout, const struct step *step,

@@ -31,7 +31,7 @@ struct plan;
 
 // With any data but DATA_NONE, inputs that two operations might read at once are moved apart, as
 // each operation's input gets filled for it.
-int plan_open(const struct trace *script, size_t tape, enum data_mode data, struct plan **plan);
+int plan_open(const struct trace *script, size_t tape, enum data_mode data, struct plan **result);
 void plan_close(struct plan *plan);
 
 // Returns 1 with a step, for step_clear(), 0 at the end, or -errno with a phrase in plan_error().

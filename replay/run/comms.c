@@ -153,7 +153,9 @@ static int init_all(struct actor *actor, const struct step *step)
 static int create(const struct worker *worker, const struct step *step, void *parent, void **handle)
 {
     struct comm_config storage, *config = NULL;
-    if (step->comm && step->comm->config)
+    if (!step->comm)
+        return nccl.CommSplit(parent, step->color, step->key, handle, NULL);
+    if (step->comm->config)
         comm_config_fill(config = &storage, step->comm->config);
     if (step->type == RECORD_COMM_SPLIT)
         return nccl.CommSplit(parent, step->color, step->key, handle, config);

@@ -8,7 +8,7 @@
 struct gpu;
 
 // Loads and allocates all that it will ever need, and leaves its context current.
-CUresult gpu_open(int ordinal, struct gpu **gpu);
+CUresult gpu_open(int ordinal, struct gpu **opened);
 CUcontext gpu_context(const struct gpu *gpu);
 
 // These only enqueue, with the GPU's context current. They are the replayer's own work.
@@ -22,8 +22,8 @@ CUresult gpu_pace(struct gpu *gpu, CUstream stream, CUdeviceptr clock_word, uint
 CUdeviceptr gpu_new_word(struct gpu *gpu);
 
 // Before a graph with checks is launched, and after, with the launch's OPERATION.
-CUresult gpu_announce_launch(struct gpu *gpu, CUstream stream, CUdeviceptr word, uint32_t *launch);
-void gpu_name_launch(struct gpu *gpu, uint32_t launch, uint64_t operation);
+CUresult gpu_announce_launch(struct gpu *gpu, CUstream stream, CUdeviceptr word, uint32_t *number);
+void gpu_name_launch(struct gpu *gpu, uint32_t number, uint64_t operation);
 
 // PATTERN_SCALAR as an element of this type, on the host and on the GPU.
 uint64_t scalar_bits(int datatype);

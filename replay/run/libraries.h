@@ -135,7 +135,7 @@ extern annotate_function *annotate;
 
 // Each returns NULL, or a message for g_free().
 char *cuda_load(void);
-char *nccl_load(const char *library);
+char *nccl_load(const char *path);
 char *shim_find(void);
 
 const char *cuda_error_name(CUresult result);

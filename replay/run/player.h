@@ -103,7 +103,7 @@ struct player {
 };
 
 // Allocates all the memory that the tape needs. Returns NULL, or a message for g_free().
-char *player_open(struct worker *worker, const char *tape, struct player **player);
+char *player_open(struct worker *worker, const char *tape, struct player **opened);
 // Returns when all calls have returned and the streams are idle, which may be never.
 void player_run(struct player *player);
 // Once no player of the worker has work left.
@@ -169,7 +169,7 @@ CUresult perform_graph_call(struct actor *actor, const struct step *step);
 
 // comms.c
 // NCCL's handle, once any earlier work on a communicator that does not block is done.
-void *comm_use(struct actor *actor, struct plan_comm *comm);
+void *comm_use(struct actor *actor, struct plan_comm *planned);
 // After the call, or the end of the group, that gave `result`.
 void comms_note_result(struct actor *actor, int result);
 // Returns what ncclCommGetAsyncError last gave.

@@ -95,8 +95,8 @@ static void write_graph_call(struct writer *writer, const struct step *step)
         emit(writer, "CHECK(cuGraphInstantiateWithFlags(&%s, %s, 0));", exec.text, graph.text);
     else if (step->graph)
         emit(writer, "CHECK(cuGraphDestroy(%s));", graph.text);
-    if (step->type == RECORD_GRAPH_DESTROY) {
-        struct object *gone = step->exec ? step->exec : step->graph;
+    struct object *gone = step->exec ? step->exec : step->graph;
+    if (gone && step->type == RECORD_GRAPH_DESTROY) {
         slot_release(writer, step->exec ? ARRAY_EXEC : ARRAY_GRAPH, gone);
         gone->handle = NULL;
     }

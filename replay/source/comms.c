@@ -94,7 +94,7 @@ static void write_creation(struct writer *writer, const struct step *step)
     struct code parent = has_parent ? comm_code(writer, step->parent) : code("NULL");
     struct code config = config_code(writer, comm ? comm->config : NULL, false);
     struct code made = comm ? bare(writer, comm) : code("(ncclComm_t){NULL}");
-    if (step->type == RECORD_COMM_SPLIT) {
+    if (step->type == RECORD_COMM_SPLIT || !comm) {
         emit(writer, "CHECK(ncclCommSplit(%s, %s, %s, &%s, %s));", parent.text,
              comm ? code("%d", step->color).text : "NCCL_SPLIT_NOCOLOR",
              step->key == writer->rank ? "rank" : code("%d", step->key).text, made.text,

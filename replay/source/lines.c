@@ -82,7 +82,7 @@ static struct loop best_loop(const guint *statements, const guint *next, guint c
     guint saved = 2, again = next[at];
     for (int tries = 0; tries < CANDIDATES_MAX && again - at <= MIN(BODY_MAX, (count - at) / 2);
          tries++, again = next[again]) {
-        guint body = again - at, same = 0;
+        guint body = MAX(again - at, 1), same = 0;
         if (best.turns > 1 && body % best.body == 0 && body <= best.body * best.turns / 2)
             continue;
         while (again + same < count && statements[at + same] == statements[again + same])

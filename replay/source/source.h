@@ -7,5 +7,4 @@
 
 // Returns NULL with a static phrase in *why. Adds a phrase to `warnings` for each thing that the
 // program cannot do as the recording did.
-GString *source_write(const char *script, enum data_mode data, GPtrArray *warnings,
-                      const char **why);
+GString *source_write(const char *path, enum data_mode data, GPtrArray *warnings, const char **why);

@@ -3,6 +3,7 @@
 #include "tools/analysis/words.h"
 #include "tools/render/line.h"
 #include "tools/render/table.h"
+#include "tools/text.h"
 
 #include <string.h>
 
@@ -115,9 +116,7 @@ static void print_body(const struct run *run, const struct finding *finding,
 // The line is meant to be pasted into a shell.
 static void print_replay_hint(const struct verdict_style *style)
 {
-    const char *path = style->replay_path;
-    bool harmless = !path[strspn(path, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-./+,:@%=")];
-    g_autofree char *word = harmless ? g_strdup(path) : g_shell_quote(path);
+    g_autofree char *word = text_shell_word(style->replay_path);
     line_print(TONE_HINT, "next", "nccltape replay %s%s%s      to see it again on this machine",
                word, style->run ? " --run " : "", style->run ? style->run : "");
 }

@@ -18,7 +18,7 @@ struct crew {
 
 // Under mpirun, srun or torchrun, and not `alone`, waits for the others in `output`. Returns 0, or
 // STATUS_TROUBLE after a message.
-int crew_join(const struct machine *machine, const char *output, bool alone, struct crew **crew);
+int crew_join(const struct machine *machine, const char *output, bool alone, struct crew **joined);
 
 // Waits until all have come to the meeting of this name.
 int crew_meet(const struct crew *crew, const char *name);

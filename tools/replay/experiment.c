@@ -144,8 +144,9 @@ static double usual_timeout(const struct experiment *experiment)
     double seconds = failure_is_hang(experiment->recorded) ? 10 : 30;
     if (placement->fold != FOLD_PROCESSES)
         return seconds;
-    return seconds + (double)(placement->ranks / 8) * 4 +
-           (double)(experiment->selection->largest_bytes >> 28) * (double)placement->ranks;
+    uint64_t more =
+        placement->ranks / 8 * 4 + (experiment->selection->largest_bytes >> 28) * placement->ranks;
+    return seconds + (double)more;
 }
 
 static enum data_mode usual_data(const struct verdict *verdict, bool has_payloads)

@@ -48,7 +48,7 @@ struct experiment {
 
 // Returns 0, or STATUS_TROUBLE after a message.
 int experiment_prepare(struct lab *lab, const struct cut *cut, const struct setup *setup,
-                       struct experiment **experiment);
+                       struct experiment **prepared);
 void experiment_free(struct experiment *experiment);
 
 // Runs it once, recording into `folder`. All members of the crew call this together.

@@ -45,7 +45,7 @@ struct placement_request {
 };
 
 // Returns 0, or STATUS_TROUBLE after a message.
-int placement_make(const struct placement_request *request, struct placement **placement);
+int placement_make(const struct placement_request *request, struct placement **result);
 void placement_free(struct placement *placement);
 
 // Such as "4 ranks folded onto 1 GPU, a process a rank".

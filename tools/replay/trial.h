@@ -39,5 +39,5 @@ struct trial {
 
 // `folder` is where to keep the replay's trace, or NULL. Only the crew's leader gets a trial; for
 // the others it is NULL. Returns 0, or STATUS_TROUBLE after a message.
-int trial_run(const struct experiment *experiment, const char *folder, struct trial **trial);
+int trial_run(const struct experiment *experiment, const char *folder, struct trial **result);
 void trial_free(struct trial *trial);

@@ -49,7 +49,7 @@ static void print_result(const struct reduction *reduction, const struct verdict
     else if (!reduction->best->replay)
         line_print(TONE_DOUBT, "not confirmed", "the trace shows the failure, but %s",
                    rate.runs ? "no replay did" : "it was not replayed");
-    g_autofree char *quoted = g_shell_quote(output);
+    g_autofree char *quoted = text_shell_word(output);
     line_print(TONE_HINT, "next", "nccltape repro %s -o repro.c", quoted);
 }
 
