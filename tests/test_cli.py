@@ -84,6 +84,18 @@ def test_no_trace_is_one_line_and_status_2(nccltape, tmp_path, verb):
     assert not (tmp_path / "out").exists()
 
 
+def test_summary_names_all_who_passed_a_bad_buffer(nccltape, write_trace):
+    trace = write_trace(job_of(3, lambda tape: tape.run(count=-4)))
+    finding = nccltape.verdict("diagnose", trace).finding
+    assert finding["summary"].startswith("ranks 0-2 passed a negative count")
+
+
+def test_folder_of_traces_points_to_one(nccltape, write_trace, tmp_path):
+    (tmp_path / "traces").mkdir()
+    trace = write_trace(job_of(2, healthy), "traces/4711.0")
+    assert f"such as {trace}" in nccltape("diagnose", trace.parent, status=2).stderr
+
+
 @pytest.mark.parametrize("verb", WRITERS)
 def test_output_is_private_and_never_over_a_trace(nccltape, write_trace, tmp_path, verb):
     trace = write_trace(job_of(2, healthy))

@@ -76,6 +76,21 @@ static char *choose_run(struct input *input, const char *choice)
     return NULL;
 }
 
+// What `record -o traces/%j` leaves. NULL if no subfolder holds a tape.
+static char *point_to_subfolder(const char *path)
+{
+    g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
+    for (const char *name; folder && (name = g_dir_read_name(folder));) {
+        g_autofree char *below = g_build_filename(path, name, NULL);
+        g_autoptr(GDir) files = g_dir_open(below, 0, NULL);
+        for (const char *file; files && (file = g_dir_read_name(files));)
+            if (g_str_has_suffix(file, ".tape"))
+                return g_strdup_printf("no trace in %s itself; name a subfolder, such as %s", path,
+                                       below);
+    }
+    return NULL;
+}
+
 static int open_paths(const char *const *paths, bool may_import, const struct trace *earlier,
                       const char *run, struct input **input, char **problem)
 {
@@ -83,6 +98,11 @@ static int open_paths(const char *const *paths, bool may_import, const struct tr
     opened->tapes = opened->path = g_strdup(*paths);
     *problem =
         may_import && needs_import(opened, paths) ? import_into_scratch(opened, paths) : NULL;
+    char *hint = *problem && !paths[1] ? point_to_subfolder(*paths) : NULL;
+    if (hint) {
+        g_free(*problem);
+        *problem = hint;
+    }
     if (!*problem)
         *problem = read_runs(opened, earlier);
     if (!*problem)

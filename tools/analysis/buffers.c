@@ -212,8 +212,25 @@ void buffers_see_match(struct buffers *buffers, const struct match *match)
                    "The replay knows the right result, and nothing else wrote the buffer.");
 }
 
+// Each summary was written for the first rank that made the mistake, and starts with it.
+static void name_all_culprits(const struct repeats *repeats)
+{
+    g_autoptr(GList) findings =
+        repeats->findings ? g_hash_table_get_values(repeats->findings) : NULL;
+    for (const GList *each = findings; each; each = each->next) {
+        struct finding *finding = each->data;
+        if (finding->culprits->len < 2 || !g_str_has_prefix(finding->summary, "rank "))
+            continue;
+        g_autofree char *summary = finding->summary;
+        finding->summary = g_strconcat(words_ranks(finding->culprits).text,
+                                       strchr(summary + strlen("rank "), ' '), NULL);
+    }
+}
+
 void buffers_finish(struct buffers *buffers)
 {
+    name_all_culprits(&buffers->bad);
+    name_all_culprits(&buffers->races);
     if (buffers->wrong_later)
         finding_detail(buffers->wrong, "%s had wrong elements too.",
                        words_plural(buffers->wrong_later, "later operation").text);
