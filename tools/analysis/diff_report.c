@@ -79,6 +79,11 @@ static void add_finding(struct comparing *comparing, const struct site *site,
     finding->order = difference->order;
     if (difference == &site->first)
         describe_course(finding, site);
+    const struct coverage *coverage = &comparing->diff->verdict->coverage;
+    bool partial = coverage->checksummed < coverage->operations || comparing->has_holes[0] ||
+                   comparing->has_holes[1];
+    if (partial && difference->kind == FINDING_INPUT_DIFFERS)
+        finding_detail(finding, "Not all data was compared, so the runs may have parted earlier.");
     if (comparing->guessed)
         finding->certainty = CERTAINTY_SUSPECT;
 }
