@@ -33,12 +33,19 @@ void *cuda_hook_wrap(struct cuda_hook *hook, void *real)
     return hook->for_lookups;
 }
 
+// All at once, so that no later call has to wait for a dlopen() in another thread.
 void *cuda_hook_link(struct cuda_hook *hook, const void *caller)
 {
     int saved_errno = errno;
     void *driver = lookup_library("libcuda.so.1");
-    hook->linked = lookup_for_caller(caller, hook->symbol)
-                       ?: (driver ? lookup_direct(driver, hook->symbol) : NULL);
+    for
+        EACH_HOOK(at)
+        {
+            const char *symbol = (*at)->symbol;
+            if (!(*at)->linked)
+                (*at)->linked = lookup_for_caller(caller, symbol)
+                                    ?: (driver ? lookup_direct(driver, symbol) : NULL);
+        }
     errno = saved_errno;
     return hook->linked;
 }

@@ -1,5 +1,6 @@
 #include "interpose/environment.h"
 #include "format/facts.h"
+#include "interpose/fork_guard.h"
 #include "interpose/launcher.h"
 #include "interpose/recorder.h"
 #include "interpose/redact.h"
@@ -144,7 +145,7 @@ void environment_describe_settings(void)
         describe_variable(entry);
     }
     bool plugin_found = false;
-    dl_iterate_phdr(describe_module, &plugin_found);
+    guarded_iterate(describe_module, &plugin_found);
     errno = saved_errno;
 }
 

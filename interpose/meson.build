@@ -19,6 +19,7 @@ shim_sources = files(
   'environment.c',
   'event.c',
   'event_marks.c',
+  'fork_guard.c',
   'gpu.c',
   'graphs.c',
   'group.c',

@@ -1,4 +1,5 @@
 #include "interpose/modules.h"
+#include "interpose/fork_guard.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -104,7 +105,7 @@ static const char *absolute_path(const char *name, char path[PATH_MAX])
 void modules_add_frames(struct frame_list *list, const struct native_stack *stack)
 {
     struct search search = {.stack = stack};
-    dl_iterate_phdr(claim_frames, &search);
+    guarded_iterate(claim_frames, &search);
     for (size_t i = 0; i < stack->count; i++) {
         const struct module *module = &search.module[i];
         char path[PATH_MAX];
@@ -127,7 +128,7 @@ uint64_t modules_generation(void)
     if (closed == closes_seen)
         return generation;
     uint64_t unloads = 0;
-    dl_iterate_phdr(count_unloads, &unloads);
+    guarded_iterate(count_unloads, &unloads);
     if (unloads != generation)
         unwinder_forget();
     generation = unloads;

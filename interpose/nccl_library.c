@@ -63,7 +63,7 @@ struct known_way {
     struct nccl_library *library;
 };
 
-// By the address of a call, or by a handle of dlopen().
+// By the address of a call, by its module's dynamic section, or by a handle of dlopen().
 static struct handle_map known_ways;
 
 static struct nccl_library *recall(const void *key)
@@ -92,15 +92,21 @@ struct nccl_library *nccl_library_for_handle(void *handle)
     return remember(handle, resolve(handle, false));
 }
 
+// Once for each module, as this waits for any dlopen() under way, which a first abort must not.
 static struct nccl_library *resolve_for_caller(const void *caller)
 {
-    struct owner owner;
-    void *scope = owner_of(caller, &owner) && *owner.path ? lookup_library(owner.path) : NULL;
-    struct nccl_library *library = resolve(scope, true);
+    struct owner owner = {.path = ""};
+    owner_of(caller, &owner);
+    struct nccl_library *library = recall(owner.dynamic);
+    if (library)
+        return library;
+    void *scope = *owner.path ? lookup_library(owner.path) : NULL;
+    library = resolve(scope, true);
     if (scope)
         dlclose(scope);
     // After a tail call, the address is not that of the library that made the call.
-    return library ?: resolve(lookup_library("libnccl.so.2"), true);
+    library = library ?: resolve(lookup_library("libnccl.so.2"), true);
+    return owner.dynamic ? remember(owner.dynamic, library) : library;
 }
 
 struct nccl_library *nccl_library_for_caller(const void *caller)

@@ -1,4 +1,5 @@
 #include "interpose/owner.h"
+#include "interpose/fork_guard.h"
 
 #include <errno.h>
 #include <sys/uio.h>
@@ -29,7 +30,30 @@ static int visit_module(struct dl_phdr_info *module, size_t size, void *context)
 
 bool owner_of(const void *address, struct owner *owner)
 {
-    return dl_iterate_phdr(visit_module, &(struct search){(uintptr_t)address, owner});
+    return guarded_iterate(visit_module, &(struct search){(uintptr_t)address, owner});
+}
+
+static const ElfW(Dyn) * dynamic_entry(const struct owner *owner, ElfW(Sxword) tag)
+{
+    for (const ElfW(Dyn) *entry = owner->dynamic; entry && entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == tag)
+            return entry;
+    return NULL;
+}
+
+const void *owner_table(const struct owner *owner, ElfW(Sxword) tag)
+{
+    const ElfW(Dyn) *entry = dynamic_entry(owner, tag);
+    if (!entry)
+        return NULL;
+    return (const void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < owner->base ? owner->base : 0));
+}
+
+const char *owner_soname(const struct owner *owner)
+{
+    const ElfW(Dyn) *entry = dynamic_entry(owner, DT_SONAME);
+    const char *names = owner_table(owner, DT_STRTAB);
+    return entry && names ? names + entry->d_un.d_val : "";
 }
 
 bool is_in_shim(const void *address)

@@ -1,5 +1,6 @@
 // NCCL has room for one profiler plugin. The shim takes it when asked to, unless the user has one.
 #include "format/facts.h"
+#include "interpose/fork_guard.h"
 #include "interpose/lookup.h"
 #include "interpose/owner.h"
 #include "interpose/profiler.h"
@@ -82,7 +83,7 @@ static void *displaced_plugin(bool tries_net_plugin)
 {
     void *library = dlopen("libnccl-profiler.so", RTLD_NOW | RTLD_LOCAL);
     char path[PATH_MAX];
-    if (!library && tries_net_plugin && dl_iterate_phdr(find_net_plugin, path))
+    if (!library && tries_net_plugin && guarded_iterate(find_net_plugin, path))
         library = lookup_library(path);
     return library && has_interface(library) ? library : NULL;
 }
@@ -143,7 +144,7 @@ void profiler_notice_lookup(const char *name, const void *caller)
     int saved_errno = errno;
     struct owner owner;
     if (owner_of(caller, &owner) && !nccl_library_has_base(owner.base) &&
-        dl_iterate_phdr(holds_nccl, &owner.base) && !atomic_exchange(&reported, true))
+        guarded_iterate(holds_nccl, &owner.base) && !atomic_exchange(&reported, true))
         report_unhooked(owner.path);
     errno = saved_errno;
 }

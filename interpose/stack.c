@@ -4,6 +4,7 @@
 // the size of the frame above it. Where alloca() may undo that, the frame pointer is read too: the
 // words in the space that it took are often an earlier stack's return addresses.
 #include "interpose/stack.h"
+#include "interpose/fork_guard.h"
 #include "interpose/modules.h"
 #include "interpose/python_backward.h"
 #include "interpose/recorder.h"
@@ -214,7 +215,9 @@ __attribute__((noinline)) static uint32_t learn(const struct site *site)
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 
     struct native_stack stack;
+    fork_guard_enter();
     unwinder_walk((uintptr_t)site->frame, &stack);
+    fork_guard_leave();
     struct frame_list list = {0};
     modules_add_frames(&list, &stack);
     if (site->python)

@@ -1,4 +1,5 @@
 #include "interpose/thread.h"
+#include "interpose/fork_guard.h"
 #include "interpose/owner.h"
 #include "interpose/stack.h"
 
@@ -41,7 +42,9 @@ static bool started_by_nccl(void)
 {
     enum { DEPTH = 64 };
     void *frames[DEPTH];
+    fork_guard_enter();
     int count = backtrace(frames, DEPTH);
+    fork_guard_leave();
     struct owner owner;
     for (int i = count - 1; count < DEPTH && i >= 0; i--)
         if (owner_of(frames[i], &owner) && !is_thread_library(owner.path))
