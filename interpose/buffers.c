@@ -79,7 +79,7 @@ bool allocation_equal(const struct allocation *a, const struct allocation *b)
            a->device == b->device;
 }
 
-static void define(const struct allocation *allocation, uint64_t id)
+static bool define(const struct allocation *allocation, uint64_t id)
 {
     struct record record;
     record_init(&record, RECORD_ALLOCATION);
@@ -88,7 +88,7 @@ static void define(const struct allocation *allocation, uint64_t id)
     record_set(&record, FIELD_SIZE, allocation->size);
     record_set(&record, FIELD_MEMORY, allocation->kind);
     record_set_signed(&record, FIELD_DEVICE, allocation->device);
-    recorder_emit(&record);
+    return recorder_emit(&record);
 }
 
 uint64_t allocation_id(const struct allocation *allocation, uint64_t keep)
@@ -100,8 +100,10 @@ uint64_t allocation_id(const struct allocation *allocation, uint64_t keep)
     if (first_id + slot == keep && !allocation_equal(&thread->allocations[slot], allocation))
         slot ^= 1;
     if (!allocation_equal(&thread->allocations[slot], allocation)) {
+        // This can be tried again, so it leaves the journal's last room to what cannot.
+        if (recorder_is_dropping() || !define(allocation, first_id + slot))
+            return ALLOCATION_UNKNOWN;
         thread->allocations[slot] = *allocation;
-        define(allocation, first_id + slot);
     }
     return first_id + slot;
 }

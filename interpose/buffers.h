@@ -30,6 +30,8 @@ static inline bool allocation_holds(const struct allocation *allocation, uint64_
 bool buffers_may_be_pageable(const struct gpu *gpu, uint64_t address);
 
 // The id of its definition, which is written if need be, and never in place of the id `keep`.
+// ALLOCATION_UNKNOWN if the journal has no room for it.
+#define ALLOCATION_UNKNOWN UINT64_MAX
 uint64_t allocation_id(const struct allocation *allocation, uint64_t keep);
 
 // Defines it under an id that holds until it is retired.

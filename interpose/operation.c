@@ -61,6 +61,8 @@ static uint64_t locate(struct call *call, struct side *side, enum field field,
     if (allocation->size)
         id = operation->capture ? capture_allocation_id(operation->capture, allocation)
                                 : allocation_id(allocation, keep);
+    if (id == ALLOCATION_UNKNOWN)
+        return 0;
     // A graph's own allocations are not mapped until it runs.
     if (id || (!(operation->capture && address) &&
                !buffers_may_be_pageable(operation->comm->gpu, address)))

@@ -72,6 +72,11 @@ bool recorder_is_roomy(void)
     return journal.header->head - tail < journal.ring_words / 4;
 }
 
+bool recorder_is_dropping(void)
+{
+    return journal.header->dropped != 0;
+}
+
 void recorder_fact(const char *name, const char *text)
 {
     struct record fact;

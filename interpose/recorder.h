@@ -35,6 +35,8 @@ bool recorder_emit(const struct record *record);
 
 // Whether the journal is mostly empty, so that records which can wait will not crowd out others.
 bool recorder_is_roomy(void);
+// Whether calls are being dropped for want of room.
+bool recorder_is_dropping(void);
 
 void recorder_fact(const char *name, const char *text);
 void recorder_number_fact(const char *name, uint64_t number);

@@ -70,24 +70,43 @@ static uint64_t unflushed_words(void)
     return tape.drained - tape.journal->header->tail;
 }
 
-static int drain(void)
+static int add_gap(uint64_t count)
+{
+    struct record gap;
+    record_init_gap(&gap, REASON_NO_ROOM);
+    if (count)
+        record_set(&gap, FIELD_COUNT, count);
+    return encoder_add(tape.encoder, &gap);
+}
+
+static int drain(bool finishing)
 {
     int error = tape.behind ? flush(BLOCK_MORE) : 0;
     // Only as far as there is now, or a busy job could put off its own end for ever.
     uint64_t end = tape.journal->header->head;
     struct record record;
-    while (!error && tape.drained < end && journal_read(tape.journal, &tape.drained, &record)) {
-        error = encoder_add(tape.encoder, &record);
-        if (error == -E2BIG) {
-            record_init_gap(&record, REASON_NO_ROOM);
+    while (!error && tape.drained < end) {
+        if (journal_read(tape.journal, &tape.drained, &record))
             error = encoder_add(tape.encoder, &record);
-        }
+        else if (finishing)
+            tape.drained++; // exit() came while a thread was writing this entry
+        else
+            break;
+        if (error == -E2BIG)
+            error = add_gap(0);
         if (!error &&
             (encoder_is_full(tape.encoder) || unflushed_words() > tape.journal->ring_words / 8))
             error = flush(BLOCK_MORE);
     }
     bool due = recorder_now() - tape.flushed_at >= FLUSH_MILLISECONDS * 1000;
     return !error && due && unflushed_words() ? flush(BLOCK_MORE) : error;
+}
+
+// The journal shows a gap only with the next record that fits, and none will come now.
+static int close_tape(void)
+{
+    uint64_t dropped = tape.journal->header->dropped;
+    return (dropped ? add_gap(dropped) : 0) ?: flush(BLOCK_CLOSED);
 }
 
 static int open_tape(void)
@@ -108,9 +127,9 @@ static int keep_tape(void)
     for (unsigned pause = 0;;) {
         bool finishing = requests_wait(&tape.finish, pause) != 0;
         uint64_t before = tape.drained;
-        int error = drain();
+        int error = drain(finishing);
         if (!error && finishing)
-            error = flush(BLOCK_CLOSED);
+            error = close_tape();
         if (finishing || error == -ENOENT || error == -ENOTDIR || error == -ENOMEM)
             return error;
         if (error)
@@ -130,6 +149,10 @@ static void run(void)
     if (error) {
         tape.given_up = !tape.finish.asked || !opened;
         note_failure(error);
+        // Or the journal would read as that of a process that was killed here.
+        struct record gap;
+        record_init_gap(&gap, REASON_DISK);
+        recorder_emit(&gap);
         recorder_stop();
     }
     // After any other failure, the journal holds what the tape lacks.

@@ -80,6 +80,23 @@ def test_disk_that_comes_back(launch, machine, tmp_path, trouble):
     assert 3000 <= len(sums(job)) < 9000
 
 
+def overflow(launch, machine, scenario):
+    program = machine.build / "tests/jobs/harm"
+    env = obstacle(machine, "pwrite64", **{"while": "away"})
+    command = [Path("/usr/bin/prlimit"), "--fsize=1000000", program, scenario]
+    return launch(*command, ranks=1, env=env).finish()
+
+
+def test_disk_that_comes_back_only_to_close_the_tape(launch, machine, nccltape):
+    job = overflow(launch, machine, "overflow_at_exit")
+    assert nccltape.dump("--raw", job.trace)[-1]["record"] == "Gap"
+    assert is_healthy(job)["coverage"]["limits"]
+
+
+def test_buffers_are_known_again_after_a_gap(launch, machine):
+    assert is_healthy(overflow(launch, machine, "overflow_with_many_buffers"))["coverage"]["limits"]
+
+
 def test_disk_frozen_from_the_start(launch, machine):
     env = obstacle(machine, "pwrite64,mkdir", ms=1_000_000)
     job = launch("harm", "work", env=env).finish()

@@ -75,6 +75,32 @@ def test_exceptions_and_dlclose(launch, tmp_path):
     fully_recorded(unharmed(launch, "plugin", f"library={library}"))
 
 
+@pytest.mark.sim
+def test_fork_while_another_thread_is_unwound(launch):
+    launch("harm", "children_use_the_loader", ranks=1).finish()
+
+
+SLOW_TO_LOAD = """
+#include <fcntl.h>
+#include <unistd.h>
+__attribute__((constructor)) static void wait_for_abort(void)
+{
+    close(creat("loading", 0600));
+    while (access("aborted", F_OK))
+        usleep(5000);
+}
+"""
+
+
+@pytest.mark.sim
+def test_abort_does_not_wait_for_a_library_to_load(launch, tmp_path):
+    library = tmp_path / "libslow.so"
+    compiler = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+    subprocess.run(compiler, input=SLOW_TO_LOAD, text=True, check=True)
+    job = launch("harm", "abort_during_dlopen", f"library={library}", ranks=1).finish()
+    assert len(job.dump("--call", "CommAbort")) == 1
+
+
 UNLOAD_NCCL = """
 import ctypes, _ctypes
 for life in range(3):

@@ -25,7 +25,7 @@ jobs = {
     'capture/streams.c',
   ),
   'conformance': files('conformance/driver.c', 'conformance/nccl.c'),
-  'harm': files('harm/process.c', 'harm/work.c'),
+  'harm': files('harm/disk.c', 'harm/loader.c', 'harm/process.c', 'harm/work.c'),
   'cases': files(
     'cases/absent.c',
     'cases/arguments.c',
