@@ -35,9 +35,12 @@ struct comm {
     CUevent joined, done;
     uint32_t done_stream, done_capture;
 
-    pthread_mutex_t lock; // for the rest
+    pthread_mutex_t lock; // for the definition and the resources
     struct resource *resources;
     // Operations that a non-blocking call has yet to put on their streams.
+    pthread_mutex_t late_lock;
+    const struct thread *late_caller;
+    uint64_t late_moves; // of the caller, when its call returned
     struct operation *late;
     size_t late_count;
     _Atomic uint64_t late_number; // of the first; 0 for none

@@ -115,6 +115,7 @@ static CUresult begin_capture_into(CUresult (*real)(CUstream, CUgraph, void *, v
 static CUresult end_capture(CUresult (*real)(CUstream, CUgraph *), CUstream zero, CUstream handle,
                             CUgraph *made)
 {
+    thread_note_move();
     CUresult result = CALL_REAL(real(handle, made));
     struct stream *stream = stream_of(handle ?: zero, NULL);
     struct open_capture *open = stream ? handle_remove(&open_by_stream, stream) : NULL;

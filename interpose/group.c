@@ -27,6 +27,14 @@ void group_add(struct group *group, const struct operation *operation)
     group->operations[group->count++] = *operation;
 }
 
+static size_t part_size(const struct operation *first, const struct operation *end)
+{
+    const struct operation *next = first;
+    while (next < end && next->comm == first->comm)
+        next++;
+    return (size_t)(next - first);
+}
+
 void group_enqueued(struct operation *operations, size_t count, int result)
 {
     if (!nccl_accepted(result))
@@ -38,10 +46,14 @@ void group_enqueued(struct operation *operations, size_t count, int result)
         else if (operations[i].stream)
             stream_add_work(operations[i].stream);
     }
-    if (result == NCCL_IN_PROGRESS && operations->comm)
-        late_keep(operations->comm, operations, count);
-    else
-        marks_after(operations, count);
+    // Only now, as communicators may share a stream, whose count must stand until the poll.
+    for (size_t at = 0, size; at < count; at += size) {
+        size = part_size(operations + at, operations + count);
+        if (result == NCCL_IN_PROGRESS && operations[at].comm)
+            late_keep(operations[at].comm, operations + at, size);
+        else
+            marks_after(operations + at, size);
+    }
 }
 
 int record_ncclGroupStart(const struct nccl_library *nccl)
@@ -77,14 +89,6 @@ static int compare_operations(const void *left, const void *right)
     return (a->number > b->number) - (a->number < b->number);
 }
 
-static size_t part_size(const struct group *group, size_t first)
-{
-    size_t end = first;
-    while (end < group->count && group->operations[end].comm == group->operations[first].comm)
-        end++;
-    return end - first;
-}
-
 int record_ncclGroupEnd(const struct nccl_library *nccl)
 {
     struct group *group = &this_thread.state->groups[nccl->copy];
@@ -92,15 +96,15 @@ int record_ncclGroupEnd(const struct nccl_library *nccl)
         return CALL_REAL(nccl->real.ncclGroupEnd());
     if (group->failed)
         group->count = 0;
-    if (part_size(group, 0) < group->count)
+    const struct operation *end = group->operations + group->count;
+    if (part_size(group->operations, end) < group->count)
         qsort(group->operations, group->count, sizeof(*group->operations), compare_operations);
     overlaps_exclude(group->operations, group->count);
     for (size_t at = 0, size; at < group->count; at += size)
-        marks_before(group->operations + at, size = part_size(group, at));
+        marks_before(group->operations + at, size = part_size(group->operations + at, end));
 
     int result = CALL_REAL(nccl->real.ncclGroupEnd());
-    for (size_t at = 0, size; at < group->count; at += size)
-        group_enqueued(group->operations + at, size = part_size(group, at), result);
+    group_enqueued(group->operations, group->count, result);
     group_reset(group);
     leave_nccl(nccl, result);
     comms_made_in_group(nccl, result);

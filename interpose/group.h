@@ -14,5 +14,5 @@ struct group {
 void group_reset(struct group *group);
 void group_add(struct group *group, const struct operation *operation);
 
-// After the call that hands one communicator's operations to NCCL, in a group or not.
+// After the call that hands operations to NCCL, in a group or not. They are sorted by communicator.
 void group_enqueued(struct operation *operations, size_t count, int result);

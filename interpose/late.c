@@ -2,6 +2,7 @@
 #include "interpose/marks.h"
 #include "interpose/recorder.h"
 #include "interpose/stream.h"
+#include "interpose/thread.h"
 
 #include <stdlib.h>
 
@@ -18,16 +19,20 @@ void late_keep(struct comm *comm, const struct operation *operations, size_t cou
         late[i] = operations[i];
         late[i].stream_work = late[i].stream ? late[i].stream->work : 0;
     }
-    pthread_mutex_lock(&comm->lock);
+    pthread_mutex_lock(&comm->late_lock);
+    comm->late_caller = this_thread.state;
+    comm->late_moves = this_thread.state->moves;
     comm->late = late;
     comm->late_count = count;
     comm->late_number = late->number;
-    pthread_mutex_unlock(&comm->lock);
+    pthread_mutex_unlock(&comm->late_lock);
 }
 
 // A per-thread stream has another meaning in the thread that polls.
 static bool streams_are_as_left(const struct comm *comm)
 {
+    if (comm->late_caller->moves != comm->late_moves)
+        return false;
     for (const struct operation *operation = comm->late; operation < comm->late + comm->late_count;
          operation++) {
         const struct stream *stream = operation->stream;
@@ -38,29 +43,46 @@ static bool streams_are_as_left(const struct comm *comm)
     return true;
 }
 
-// The lock is held over the launch, so that a second thread that polls cannot go on before it.
-static void settle(struct comm *comm, uint64_t number, bool enqueued)
+// The lock is held.
+static void conclude(struct comm *comm, uint64_t number, bool enqueued)
 {
-    pthread_mutex_lock(&comm->lock);
-    if (number && comm->late_number == number) {
-        if (enqueued && streams_are_as_left(comm))
-            marks_after(comm->late, comm->late_count);
-        else
-            marks_abandon(comm->late, comm->late_count, REASON_LATE_ENQUEUE);
-        free(comm->late);
-        comm->late = NULL;
-        comm->late_number = 0;
-    }
-    pthread_mutex_unlock(&comm->lock);
+    if (!number || comm->late_number != number)
+        return;
+    if (enqueued && streams_are_as_left(comm))
+        marks_after(comm->late, comm->late_count);
+    else
+        marks_abandon(comm->late, comm->late_count, REASON_LATE_ENQUEUE);
+    free(comm->late);
+    comm->late = NULL;
+    comm->late_number = 0;
 }
 
-void late_finish(struct comm *comm, uint64_t number)
+// Another thread may hold the lock over a launch, which blocks while the stream's queue is full. A
+// watchdog must be able to poll and abort even then.
+static bool try_to_conclude(struct comm *comm, uint64_t number, bool enqueued)
 {
-    settle(comm, number, true);
+    if (pthread_mutex_trylock(&comm->late_lock))
+        return false;
+    conclude(comm, number, enqueued);
+    pthread_mutex_unlock(&comm->late_lock);
+    return true;
+}
+
+bool late_finish(struct comm *comm, uint64_t number)
+{
+    return try_to_conclude(comm, number, true);
+}
+
+void late_cut_off(struct comm *comm)
+{
+    try_to_conclude(comm, comm->late_number, false);
 }
 
 void late_abandon(struct comm *comm)
 {
-    if (comm->late_number)
-        settle(comm, comm->late_number, false);
+    if (!comm->late_number)
+        return;
+    pthread_mutex_lock(&comm->late_lock);
+    conclude(comm, comm->late_number, false);
+    pthread_mutex_unlock(&comm->late_lock);
 }

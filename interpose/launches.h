@@ -2,6 +2,8 @@
 // operation, that operation's end also marks that the stream has reached the next.
 #pragma once
 
+#include "interpose/thread.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -10,6 +12,7 @@ extern _Atomic uint64_t launch_epoch;
 
 static inline void launches_note(void)
 {
+    thread_note_move();
     uint64_t epoch = atomic_load_explicit(&launch_epoch, memory_order_relaxed);
     if (epoch & 1)
         atomic_compare_exchange_strong(&launch_epoch, &epoch, epoch + 1);

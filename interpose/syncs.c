@@ -17,6 +17,7 @@ static void emit_call(enum record_type type, enum field field, uint64_t value)
 // `awaited` is NULL for a call that was not recorded.
 static CUresult end_wait(pending_t *awaited, CUresult result)
 {
+    thread_note_move();
     if (awaited && !leave_cuda(result))
         pending_settle(awaited);
     return result;

@@ -16,6 +16,7 @@ struct thread {
     struct handle_entry entry;
     uint32_t id;
     uint64_t last_operation;
+    _Atomic uint64_t moves;
     // From the replayer.
     bool has_original, has_stack;
     uint64_t original;
@@ -48,6 +49,17 @@ uint32_t thread_take_id(void);
 
 // Gives the thread its state. False if it turns out to be NCCL's, or there is no memory.
 bool thread_attach(void);
+
+// For a launch, a wait or a free: after one, the buffers of the thread's earlier non-blocking calls
+// may have changed or gone.
+static inline void thread_note_move(void)
+{
+    struct thread *thread = this_thread.state;
+    if (thread)
+        atomic_store_explicit(&thread->moves,
+                              atomic_load_explicit(&thread->moves, memory_order_relaxed) + 1,
+                              memory_order_relaxed);
+}
 
 // True if this call is to be recorded; hook_leave() must then follow.
 static inline bool hook_enter(void)

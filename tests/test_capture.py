@@ -79,6 +79,20 @@ def test_nonblocking_communicators(launch, nccltape):
     assert_all_checked(job)
 
 
+@pytest.mark.sim
+def test_output_is_not_read_once_the_job_has_gone_on(launch):
+    job = launch("capture", "group_polled_once").finish()
+    assert job.diagnose().blame == []
+    outputs = [call.get("output", {}) for call in operations(job)[-2:]]
+    assert ["hash" in output for output in outputs] == [True, False]
+
+
+@pytest.mark.sim
+def test_watchdog_does_not_wait_for_a_late_checksum(launch):
+    job = launch("capture", "abort_behind_full_queue").finish()
+    assert len(job.dump("--call", "CommAbort")) == 1
+
+
 def test_one_thread_drives_every_gpu(launch, machine):
     job = launch("capture", "all_devices", ranks=1).finish()
     assert_all_checked(job)

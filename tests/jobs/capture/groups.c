@@ -1,5 +1,8 @@
 #include "tests/jobs/capture/capture.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 // The input of the operation on one stream is made on another that the group also uses.
 SCENARIO(sibling_streams)
 {
@@ -110,6 +113,81 @@ BARE_SCENARIO(nonblocking)
     NCCL(ncclCommDestroy(child));
     await(comm, ncclCommFinalize(comm));
     NCCL(ncclCommDestroy(comm));
+}
+
+static ncclComm_t connect_without_blocking(struct job *job)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t comm;
+    ncclResult_t result =
+        ncclCommInitRankConfig(&comm, job->size, job_unique_id(job), job->rank, &config);
+    await(comm, result == ncclSuccess ? ncclInProgress : result);
+    sum_without_blocking(job, comm, job_buffer(job, 2 * BYTES));
+    return comm;
+}
+
+// One poll tells that the whole group is on its streams. The other communicator is polled only
+// after a kernel has overwritten its result.
+SCENARIO(group_polled_once)
+{
+    ncclComm_t first = connect_without_blocking(job), second = connect_without_blocking(job);
+    char *buffer = job_buffer(job, 2 * BYTES);
+    NCCL(ncclGroupStart());
+    SUM(buffer, buffer, first, job->stream);
+    SUM(buffer + BYTES, buffer + BYTES, second, job->stream);
+    await(first, ncclGroupEnd());
+    job_fill(job, job->stream, buffer + BYTES, WORDS, job->rank);
+    await(second, ncclInProgress);
+}
+
+static struct {
+    struct job *job;
+    ncclComm_t comm;
+    atomic_uint launches;
+    atomic_bool aborted;
+} jam;
+
+static void *fill_queue(void *words)
+{
+    CUDA(cuCtxSetCurrent(jam.job->context));
+    for (; !jam.aborted; jam.launches++)
+        job_fill(jam.job, jam.job->stream, words, 1, 0);
+    return NULL;
+}
+
+static void *poll_and_abort(void *unused)
+{
+    ncclResult_t state;
+    job_sleep(300);
+    NCCL(ncclCommGetAsyncError(jam.comm, &state));
+    jam.aborted = true;
+    NCCL(ncclCommAbort(jam.comm));
+    return unused;
+}
+
+// Rank 0's sum hangs, and its stream takes no more launches by the time it polls. A watchdog ends
+// that.
+SCENARIO(abort_behind_full_queue)
+{
+    ncclComm_t comm = connect_without_blocking(job);
+    char *buffer = job_buffer(job, 2 * BYTES);
+    if (job->rank == 0) {
+        pthread_t filler, watchdog;
+        jam.job = job;
+        jam.comm = comm;
+        ncclResult_t state =
+            ncclAllReduce(buffer, buffer, WORDS, ncclUint32, ncclSum, comm, job->stream);
+        job_sleep(200);
+        EXPECT(pthread_create(&filler, NULL, fill_queue, buffer + BYTES) == 0);
+        for (unsigned seen = 0; !seen || seen != jam.launches; job_sleep(100))
+            seen = jam.launches;
+        EXPECT(pthread_create(&watchdog, NULL, poll_and_abort, NULL) == 0);
+        NCCL(ncclCommGetAsyncError(comm, &state));
+        pthread_join(watchdog, NULL);
+        pthread_join(filler, NULL);
+    }
+    job_barrier(job);
 }
 
 // One thread drives every GPU. Run it as one rank.
