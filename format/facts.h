@@ -44,7 +44,7 @@
 #define FACT_UNSEEN_LINES FACT_UNSEEN_PREFIX "lines"
 // Of an import: which send meets which receive is guessed.
 #define FACT_UNSEEN_PAIRING FACT_UNSEEN_PREFIX "pairing"
-// Of an import: ranks, lineages or sequence numbers are guessed, so no verdict is proven.
+// Ranks, lineages or sequence numbers are guessed, so no verdict is proven.
 #define FACT_UNSEEN_MATCHING FACT_UNSEEN_PREFIX "matching"
 // The tape has no PROGRESS records, so their absence says nothing.
 #define FACT_UNSEEN_PROGRESS FACT_UNSEEN_PREFIX "progress"

@@ -5,14 +5,21 @@
 #include "interpose/launches.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
+
+struct part {
+    struct capture *capture;
+    CUgraphNode node; // the child node that holds it, if that is known
+};
 
 // A graph or an executable graph. Its captures are taken to run one after another.
 struct graph {
     struct handle_entry entry;
     uint32_t id;
     uint32_t source; // of an executable: the graph's id
-    struct capture **parts;
+    struct part *parts;
     size_t part_count;
+    bool untold; // it runs only some of its parts, and which is not known
 };
 
 static struct handle_map graphs, executables;
@@ -25,30 +32,40 @@ struct open_capture {
 };
 static struct handle_map open_by_stream;
 
-static void add_part(struct graph *graph, struct capture *capture)
+static void insert_part(struct graph *graph, size_t at, struct part part)
 {
-    struct capture **parts = reallocarray(graph->parts, graph->part_count + 1, sizeof(*parts));
+    struct part *parts = reallocarray(graph->parts, graph->part_count + 1, sizeof(*parts));
     if (!parts) {
         recorder_out_of_memory();
         return;
     }
-    capture_retain(capture);
-    parts[graph->part_count++] = capture;
+    capture_retain(part.capture);
+    at = MIN(at, graph->part_count);
+    memmove(parts + at + 1, parts + at, (graph->part_count++ - at) * sizeof(*parts));
+    parts[at] = part;
     graph->parts = parts;
 }
 
-static void add_parts(struct graph *graph, const struct graph *from)
+static void insert_parts(struct graph *graph, size_t at, const struct graph *from, CUgraphNode node)
 {
     for (size_t i = 0, count = from ? from->part_count : 0; i < count; i++)
-        add_part(graph, from->parts[i]);
+        insert_part(graph, at + i, (struct part){from->parts[i].capture, node});
+}
+
+static void remove_part(struct graph *graph, size_t at)
+{
+    capture_release(graph->parts[at].capture);
+    memmove(graph->parts + at, graph->parts + at + 1,
+            (--graph->part_count - at) * sizeof(*graph->parts));
 }
 
 static void clear(struct graph *graph)
 {
     while (graph->part_count)
-        capture_release(graph->parts[--graph->part_count]);
+        remove_part(graph, graph->part_count - 1);
     free(graph->parts);
     graph->parts = NULL;
+    graph->untold = false;
 }
 
 static struct graph *graph_of(struct handle_map *map, const void *handle, uint32_t id)
@@ -135,30 +152,33 @@ static CUresult end_capture(CUresult (*real)(CUstream, CUgraph *), CUstream zero
     struct graph *graph =
         graph_handle ? graph_of(&graphs, graph_handle, capture_id(capture)) : NULL;
     if (graph)
-        add_part(graph, capture);
+        insert_part(graph, graph->part_count, (struct part){capture, NULL});
     capture_release(capture);
     return result;
 }
 
-static CUresult included(CUresult result, CUgraph outer_handle, CUgraph inner_handle)
+static CUresult included(CUresult result, CUgraph outer_handle, CUgraph inner_handle,
+                         CUgraphNode node)
 {
     const struct graph *inner = result ? NULL : handle_find(&graphs, inner_handle);
     struct graph *outer = inner ? graph_of(&graphs, outer_handle, graph_id_new()) : NULL;
     if (outer)
-        add_parts(outer, inner);
+        insert_parts(outer, outer->part_count, inner, node);
     return result;
 }
 
 static CUresult clone_graph(CUresult (*real)(CUgraph *, CUgraph), CUgraph *made, CUgraph original)
 {
     CUresult result = CALL_REAL(real(made, original));
-    return included(result, result ? NULL : *made, original);
+    return included(result, result ? NULL : *made, original, NULL);
 }
 
-static CUresult add_child(CUresult (*real)(void *, CUgraph, void *, size_t, CUgraph), void *node,
-                          CUgraph graph, void *after, size_t count, CUgraph child)
+static CUresult add_child(CUresult (*real)(CUgraphNode *, CUgraph, void *, size_t, CUgraph),
+                          CUgraphNode *node, CUgraph graph, void *after, size_t count,
+                          CUgraph child)
 {
-    return included(CALL_REAL(real(node, graph, after, count, child)), graph, child);
+    CUresult result = CALL_REAL(real(node, graph, after, count, child));
+    return included(result, graph, child, result || !node ? NULL : *node);
 }
 
 static CUresult loaded(CUresult result, enum record_type type, const CUgraphExec *handle,
@@ -172,7 +192,8 @@ static CUresult loaded(CUresult result, enum record_type type, const CUgraphExec
         graph ? graph_of(&executables, *handle, ++last_id) : handle_find(&executables, *handle);
     if (executable) {
         clear(executable);
-        add_parts(executable, graph);
+        for (size_t i = 0; graph && i < graph->part_count; i++)
+            insert_part(executable, i, graph->parts[i]);
         executable->source = graph ? graph->id : 0;
         emit_call(type, executable->source, executable->id);
     }
@@ -215,35 +236,43 @@ static CUresult update_with_node(CUresult (*real)(CUgraphExec, CUgraph, void *, 
                   &executable, graph);
 }
 
-// Which capture the node held is not known, so the launches can no longer be told truly.
+static struct capture_size size_of(const struct graph *graph)
+{
+    struct capture_size total = {0};
+    for (size_t i = 0; i < graph->part_count; i++) {
+        struct capture_size size = capture_size(graph->parts[i].capture);
+        total.records += size.records;
+        total.operations += size.operations;
+        total.unwatched |= size.unwatched;
+    }
+    return total;
+}
+
+// Each rank replaces a child when its own addresses change, so its launches must still be counted.
 static CUresult replace_child(CUresult (*real)(CUgraphExec, void *, CUgraph), CUgraphExec handle,
                               void *node, CUgraph child)
 {
     CUresult result = CALL_REAL(real(handle, node, child));
     const struct graph *graph = handle_find(&graphs, child);
     struct graph *executable = handle_find(&executables, handle);
-    uint32_t operations = 0;
-    for (size_t i = 0; graph && i < graph->part_count; i++)
-        operations += capture_size(graph->parts[i]).operations;
-    if (!result && executable && operations) {
-        clear(executable);
-        recorder_fact(FACT_UNSEEN_PREFIX "child_graph",
-                      "A child graph with NCCL operations was replaced; later launches of that "
-                      "graph are not in the trace.");
+    if (result || !executable)
+        return result;
+    size_t at = 0;
+    while (at < executable->part_count && executable->parts[at].node != node)
+        at++;
+    if (at == executable->part_count) {
+        if (!graph || !size_of(graph).operations)
+            return result;
+        // The parts are still kept, as their kernels go on using their cells.
+        executable->untold = true;
+        recorder_fact(FACT_UNSEEN_MATCHING,
+                      "A child graph with NCCL operations was replaced in a cloned or updated "
+                      "graph; later launches of that graph are not in the trace.");
     }
+    while (at < executable->part_count && executable->parts[at].node == node)
+        remove_part(executable, at);
+    insert_parts(executable, at, graph, node);
     return result;
-}
-
-static struct capture_size size_of(const struct graph *graph)
-{
-    struct capture_size total = {0};
-    for (size_t i = 0; i < graph->part_count; i++) {
-        struct capture_size size = capture_size(graph->parts[i]);
-        total.records += size.records;
-        total.operations += size.operations;
-        total.unwatched |= size.unwatched;
-    }
-    return total;
 }
 
 static uint64_t begin_launch(const struct graph *executable, struct capture_size size,
@@ -260,8 +289,8 @@ static uint64_t begin_launch(const struct graph *executable, struct capture_size
     recorder_emit(&record);
     stream_add_work(stream);
     for (size_t i = 0; i < executable->part_count; i++) {
-        capture_run(executable->parts[i], stream, launch, first);
-        first += capture_size(executable->parts[i]).operations;
+        capture_run(executable->parts[i].capture, stream, launch, first);
+        first += capture_size(executable->parts[i].capture).operations;
     }
     if (size.unwatched)
         event_marks_add(&stream->gpu->marks, stream->handle, stream->id,
@@ -274,7 +303,8 @@ static CUresult launch_graph(CUresult (*real)(CUgraphExec, CUstream), CUstream z
 {
     launches_note();
     const struct graph *executable = handle_find(&executables, handle);
-    struct capture_size size = executable ? size_of(executable) : (struct capture_size){0};
+    struct capture_size size =
+        executable && !executable->untold ? size_of(executable) : (struct capture_size){0};
     struct stream *stream = size.records ? stream_of(stream_handle ?: zero, NULL) : NULL;
     if (!stream || capture_of_cuda_call(stream))
         return CALL_REAL(real(handle, stream_handle));
@@ -286,10 +316,10 @@ static CUresult launch_graph(CUresult (*real)(CUgraphExec, CUstream), CUstream z
     entered = size.unwatched && gpu_enter(stream->gpu);
     for (size_t i = 0; i < executable->part_count; i++) {
         if (result)
-            capture_take_back_run(executable->parts[i]);
+            capture_take_back_run(executable->parts[i].capture);
         else
-            capture_mark_end(executable->parts[i], stream, first);
-        first += capture_size(executable->parts[i]).operations;
+            capture_mark_end(executable->parts[i].capture, stream, first);
+        first += capture_size(executable->parts[i].capture).operations;
     }
     gpu_leave(entered);
     return leave_cuda(result);
@@ -326,7 +356,7 @@ CUDA_STREAM_HOOK(cuStreamBeginCapture_v2, _ptsz, "cuStreamBeginCapture", 10010, 
 CUDA_STREAM_HOOK(cuStreamBeginCaptureToGraph, _ptsz, "cuStreamBeginCaptureToGraph", 12030, begin_capture_into, (CUstream stream, CUgraph graph, void *after, void *edges, size_t count, unsigned mode), (stream, graph, after, edges, count, mode))
 CUDA_STREAM_HOOK(cuStreamEndCapture, _ptsz, "cuStreamEndCapture", 10000, end_capture, (CUstream stream, CUgraph *made), (stream, made))
 CUDA_HOOK(cuGraphClone, "cuGraphClone", 10000, clone_graph, (CUgraph *made, CUgraph graph), (made, graph))
-CUDA_HOOK(cuGraphAddChildGraphNode, "cuGraphAddChildGraphNode", 10000, add_child, (void *node, CUgraph graph, void *after, size_t count, CUgraph child), (node, graph, after, count, child))
+CUDA_HOOK(cuGraphAddChildGraphNode, "cuGraphAddChildGraphNode", 10000, add_child, (CUgraphNode *node, CUgraph graph, void *after, size_t count, CUgraph child), (node, graph, after, count, child))
 CUDA_HOOK(cuGraphInstantiate, "cuGraphInstantiate", 10000, instantiate_with_log, (CUgraphExec *made, CUgraph graph, void *node, char *log, size_t size), (made, graph, node, log, size))
 CUDA_HOOK(cuGraphInstantiate_v2, "cuGraphInstantiate", 11000, instantiate_with_log, (CUgraphExec *made, CUgraph graph, void *node, char *log, size_t size), (made, graph, node, log, size))
 CUDA_HOOK(cuGraphInstantiateWithFlags, "cuGraphInstantiateWithFlags", 11040, instantiate, (CUgraphExec *made, CUgraph graph, uint64_t flags), (made, graph, flags))

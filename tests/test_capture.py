@@ -38,6 +38,18 @@ def test_each_launch_yields_its_own_operations(launch):
     assert_all_checked(job)
 
 
+@pytest.mark.sim
+@pytest.mark.parametrize("mode", ["all", "off"])
+def test_child_graph_replaced_on_one_rank(launch, mode):
+    job = launch("capture", "replaced_child", env={"NCCLTAPE_CHECKSUM": mode}).finish()
+    assert job.diagnose().blame == []
+    sums = [call for call in operations(job) if call["call"] == "AllReduce"]
+    assert [call["sequence"] for call in sums] == list(range(1, 8))
+    first, second, new = (sums[i]["send"] for i in (0, 1, 2))
+    assert [call["send"] for call in sums[2:6]] == [new, second] * 2 and new != first
+    assert {call["state"] for call in sums} == {"finished"}
+
+
 @pytest.mark.parametrize("mode", ["off", "3"])
 def test_graphs_have_progress_in_every_mode(launch, mode):
     job = launch("capture", "graphs", env={"NCCLTAPE_CHECKSUM": mode}).finish()

@@ -71,3 +71,36 @@ SCENARIO(graphs)
     CUDA(cuGraphDestroy(clone));
     CUDA(cuGraphDestroy(graph));
 }
+
+static CUgraphNode add_step(struct job *job, CUgraph outer, CUgraphNode after)
+{
+    CUgraphNode node;
+    CUgraph child = capture_step(job, make_step());
+    CUDA(cuGraphAddChildGraphNode(&node, outer, &after, after != NULL, child));
+    CUDA(cuGraphDestroy(child));
+    return node;
+}
+
+// Three launches of two steps, and a plain sum. After the first launch rank 0 alone gives the first
+// step other buffers, as XLA does when an address has changed.
+SCENARIO(replaced_child)
+{
+    job_connect_ring(job, job->world);
+    CUgraph outer;
+    CUgraphExec executable;
+    CUDA(cuGraphCreate(&outer, 0));
+    CUgraphNode first = add_step(job, outer, NULL);
+    add_step(job, outer, first);
+    CUDA(cuGraphInstantiateWithFlags(&executable, outer, 0));
+    CUDA(cuGraphLaunch(executable, job->stream));
+    if (job->rank == 0) {
+        CUgraph child = capture_step(job, make_step());
+        CUDA(cuGraphExecChildGraphNodeSetParams(executable, first, child));
+        CUDA(cuGraphDestroy(child));
+    }
+    CUDA(cuGraphLaunch(executable, job->stream));
+    CUDA(cuGraphLaunch(executable, job->stream));
+    check_sum(job, job->world, job_allocate(BYTES), 1);
+    CUDA(cuGraphExecDestroy(executable));
+    CUDA(cuGraphDestroy(outer));
+}

@@ -102,6 +102,7 @@ void *entry_find(const char *name, int version, bool per_thread);
     TWINNED(cuGraphInstantiateWithParams, 0, cuGraphInstantiateWithParams, ptsz) \
     SINGLE(cuGraphExecUpdate, 0, cuGraphExecUpdate) \
     SINGLE(cuGraphExecUpdate, 12000, cuGraphExecUpdate_v2) \
+    SINGLE(cuGraphExecChildGraphNodeSetParams, 0, cuGraphExecChildGraphNodeSetParams) \
     SINGLE(cuGraphExecDestroy, 0, cuGraphExecDestroy) \
     TWINNED(cuGraphLaunch, 0, cuGraphLaunch, ptsz) \
     TWINNED(cuGraphUpload, 0, cuGraphUpload, ptsz) \

@@ -228,6 +228,19 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpd
     return abi_cuGraphExecUpdate(executable, graph, &info->errorNode, &info->result);
 }
 
+CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode node, CUgraph child)
+{
+    ENTER;
+    REQUIRE(node && is_graph(child) && !handle_check(executable, HANDLE_EXECUTABLE));
+    REQUIRE(node->index < executable->graph->nodes->len);
+    CUgraphNode own = executable->graph->nodes->pdata[node->index];
+    REQUIRE(own->work->child && compare(own->work->child, child) == CU_GRAPH_EXEC_UPDATE_SUCCESS);
+    work_unref(own->work);
+    own->work = work_new(CU_GRAPH_NODE_TYPE_GRAPH, NULL, (struct sim_work){0});
+    own->work->child = graph_copy(child);
+    return CUDA_SUCCESS;
+}
+
 // Makes a task of each node, between `begin` and the uncommitted `end`.
 static void schedule(CUgraph graph, struct task *begin, struct task *end)
 {
