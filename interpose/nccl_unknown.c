@@ -18,15 +18,6 @@ static bool is_known(const char *name)
     return nccl_is_hooked(name);
 }
 
-static const void *dynamic_table(const struct owner *owner, ElfW(Sxword) tag)
-{
-    for (const ElfW(Dyn) *entry = owner->dynamic; entry && entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == tag)
-            return (const void *)(entry->d_un.d_ptr +
-                                  (entry->d_un.d_ptr < owner->base ? owner->base : 0));
-    return NULL;
-}
-
 // ELF states no count of symbols: they end with the last chain of the hash table.
 static uint32_t symbol_count(const uint32_t *hash)
 {
@@ -46,9 +37,9 @@ void nccl_library_note_unknown(const struct nccl_library *library)
     struct owner owner;
     if (!owner_of((void *)library->real.ncclGetErrorString, &owner))
         return;
-    const uint32_t *hash = dynamic_table(&owner, DT_GNU_HASH);
-    const ElfW(Sym) *symbols = dynamic_table(&owner, DT_SYMTAB);
-    const char *names = dynamic_table(&owner, DT_STRTAB);
+    const uint32_t *hash = owner_table(&owner, DT_GNU_HASH);
+    const ElfW(Sym) *symbols = owner_table(&owner, DT_SYMTAB);
+    const char *names = owner_table(&owner, DT_STRTAB);
     char text[512] = "Calls of these functions of NCCL, if there were any, were not recorded:";
     size_t start = strlen(text);
     for (uint32_t i = 0, count = hash && symbols && names ? symbol_count(hash) : 0; i < count;

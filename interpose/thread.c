@@ -37,6 +37,13 @@ static bool is_thread_library(const char *path)
     return false;
 }
 
+// A library that has NCCL linked into it starts the job's own threads too.
+static bool is_nccl_alone(const struct owner *owner)
+{
+    return nccl_library_has_base(owner->base) &&
+           !strncmp(owner_soname(owner), "libnccl", strlen("libnccl"));
+}
+
 // NCCL's workers call CUDA and NCCL's own public functions. They are known by where they began.
 static bool started_by_nccl(void)
 {
@@ -48,7 +55,7 @@ static bool started_by_nccl(void)
     struct owner owner;
     for (int i = count - 1; count < DEPTH && i >= 0; i--)
         if (owner_of(frames[i], &owner) && !is_thread_library(owner.path))
-            return nccl_library_has_base(owner.base);
+            return is_nccl_alone(&owner);
     return false;
 }
 

@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 
 import pytest
 
+from support.capture import PYTHON
 from support.machine import ROOT
 
 
@@ -231,6 +232,28 @@ def test_unknown_function_is_named_in_coverage(launch, machine, tmp_path):
     job.finish()
     job.trace = tmp_path
     assert "ncclTeleport" in str(job.diagnose()["coverage"])
+
+
+FRAMEWORK_WITH_NCCL = """
+#include <pthread.h>
+const char *ncclGetErrorString(int code) { return ""; }
+int ncclCommInitAll(void **made, int count, int *devices) { *made = made; return 0; }
+int ncclCommCount(void *comm, int *count) { return 1; }
+int ncclCommUserRank(void *comm, int *rank) { return 1; }
+static void *work(void *comm) { ncclCommInitAll(&comm, 1, 0); return 0; }
+int run(void) { pthread_t t; return pthread_create(&t, 0, work, 0) || pthread_join(t, 0); }
+"""
+
+
+@pytest.mark.sim
+@pytest.mark.unsanitized
+def test_threads_of_a_library_that_holds_nccl_are_the_jobs(launch, nccltape, tmp_path):
+    library = tmp_path / "libframework.so"
+    compiler = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+    subprocess.run(compiler, input=FRAMEWORK_WITH_NCCL, text=True, check=True)
+    script = f"import ctypes; assert ctypes.CDLL('{library}').run() == 0"
+    job = launch(PYTHON, "-S", "-c", script, ranks=1).finish()
+    assert len(records(job, nccltape, "CommInitAll")) == 1
 
 
 @pytest.mark.sim
