@@ -127,9 +127,9 @@ static void show(struct matcher *matcher, const struct pending *pending, struct 
         const struct node *node = calls[i];
         if (i + PREFETCH_DISTANCE < count)
             node_prefetch(calls[i + PREFETCH_DISTANCE]);
-        matcher->calls[node->side->slot] = matcher->made[i] = &node->call;
+        matcher->calls[node->seat] = matcher->made[i] = &node->call;
         match->finished &= node->call.state == CALL_FINISHED;
-        first = node->side->slot < first->side->slot ? node : first;
+        first = node->seat < first->seat ? node : first;
         if (!looks_alike(known, &node->call)) {
             match->differences |= call_differences(known, &node->call);
             known = known->count == UNKNOWN_NUMBER ? &node->call : known;
@@ -150,11 +150,10 @@ static void hand_out(struct matcher *matcher, struct pending *pending)
         show(matcher, pending, pending->calls, pending->present);
     for (uint32_t i = 0; i < pending->present; i++) {
         struct node *node = pending->calls[i];
-        if (i + 2 * PREFETCH_DISTANCE < pending->present)
-            node_prefetch_follower(pending->calls[i + 2 * PREFETCH_DISTANCE]);
+        nodes_prefetch_ahead(pending->calls, i, pending->present);
         if (lane->unaligned)
             show(matcher, pending, &node, 1);
-        matcher->calls[node->side->slot] = NULL;
+        matcher->calls[node->seat] = NULL;
         node->pending = NULL;
         matcher->finished(matcher->context, node);
         node_release(node);
@@ -273,6 +272,7 @@ static void take_place(struct matcher *matcher, struct lane_state *lane, struct 
         pending->capacity = MAX(2 * pending->capacity, 2);
         pending->calls = g_renew(struct node *, pending->calls, pending->capacity);
     }
+    node->seat = node->side->slot;
     node->pending = pending;
     pending->calls[pending->present++] = node_hold(node);
 }

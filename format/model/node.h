@@ -49,18 +49,19 @@ struct node {
     uint32_t tape; // the index of its process
 
     struct node_pool *pool;
-    struct node *chain; // in the cursor's table of operations, then in the list of ready nodes
+    struct node *chain; // in the cursor's table of operations
     struct pending *pending;
     // The operation that this one was really left waiting behind, and the event wait on the way.
     struct node *blocker, *via;
     struct clock *clock;
     uint64_t tick;
-    const struct side *side;
+    uint32_t seat;     // its slot in its match
+    uint32_t patience; // the heartbeat after which marks are no longer awaited; 0 for never
 
     struct node *sibling; // in its group
     uint64_t queued_at;   // the position at which it went onto its stream
     uint64_t finished_at; // the position of its FINISHED, or UNKNOWN_NUMBER
-    uint32_t patience;    // the heartbeat after which marks are no longer awaited; 0 for never
+    const struct side *side;
 
     struct call call;
 } __attribute__((aligned(CACHE_LINE)));
@@ -106,13 +107,19 @@ static inline void node_prefetch(const struct node *node)
         __builtin_prefetch((const char *)node + offset, 1);
 }
 
-// The same for the head of the first node that waits for this one.
-static inline void node_prefetch_follower(const struct node *node)
+static inline void node_prefetch_head(const void *node)
 {
-    if (!node->out)
-        return;
-    __builtin_prefetch(node->out, 1);
-    __builtin_prefetch((const char *)node->out + CACHE_LINE, 1);
+    __builtin_prefetch(node, 1);
+    __builtin_prefetch((const char *)node + CACHE_LINE, 1);
+}
+
+// For a loop at `at` that finishes nodes: loads the heads of later ones, and of their followers.
+static inline void nodes_prefetch_ahead(struct node *const *nodes, size_t at, size_t count)
+{
+    if (at + 4 * PREFETCH_DISTANCE < count)
+        node_prefetch_head(nodes[at + 4 * PREFETCH_DISTANCE]);
+    if (at + 2 * PREFETCH_DISTANCE < count && nodes[at + 2 * PREFETCH_DISTANCE]->out)
+        node_prefetch_head(nodes[at + 2 * PREFETCH_DISTANCE]->out);
 }
 
 static inline struct node *node_of(const struct call *call)

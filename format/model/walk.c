@@ -26,8 +26,9 @@ struct walk {
     size_t tape_count;
     struct tape *tapes;
     GQueue hungry;
-    struct node *ready, *last_ready; // by `chain`, oldest first, which gives prefetches time
-    GArray *steps;                   // of struct circle_step
+    struct node **ready; // oldest first
+    size_t ready_count, ready_capacity;
+    GArray *steps; // of struct circle_step
     uint64_t visit;
 };
 
@@ -49,11 +50,11 @@ static bool feed(void *context, const struct process *process)
 static void make_ready(struct walk *walk, struct node *node)
 {
     node->ready = true;
-    node->chain = NULL;
-    *(walk->ready ? &walk->last_ready->chain : &walk->ready) = node;
-    walk->last_ready = node;
-    if (!node->pending)
-        node_prefetch_follower(node);
+    if (walk->ready_count == walk->ready_capacity) {
+        walk->ready_capacity = MAX(2 * walk->ready_capacity, 64);
+        walk->ready = g_renew(struct node *, walk->ready, walk->ready_capacity);
+    }
+    walk->ready[walk->ready_count++] = node;
 }
 
 static void linked(struct order_context *context, struct node *node)
@@ -85,14 +86,15 @@ static void finish(void *context, struct node *node)
 
 static void run_ready(struct walk *walk)
 {
-    while (walk->ready) {
-        struct node *node = walk->ready;
-        walk->ready = node->chain;
+    for (size_t i = 0; i < walk->ready_count; i++) {
+        struct node *node = walk->ready[i];
+        nodes_prefetch_ahead(walk->ready, i, walk->ready_count);
         if (node->pending)
             matcher_ready(walk->matcher, node);
         else
             finish(walk, node);
     }
+    walk->ready_count = 0;
 }
 
 static int read_batch(struct walk *walk, struct tape *tape)
@@ -256,6 +258,7 @@ void walk_close(struct walk *walk)
     for (size_t i = 0; i < walk->tape_count; i++)
         order_clear(&walk->tapes[i].order);
     g_free(walk->tapes);
+    g_free(walk->ready);
     g_queue_clear(&walk->hungry);
     g_array_unref(walk->steps);
     matcher_free(walk->matcher);
