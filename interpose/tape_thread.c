@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -18,13 +19,14 @@ enum {
     DRAIN_MILLISECONDS = 10,
     RETRY_MILLISECONDS = 500,
     FINISH_MILLISECONDS = 2000,
+    TOUCH_MILLISECONDS = 1000,
 };
 
 static struct {
     struct journal *_Atomic journal;
     struct encoder *encoder;
     uint64_t drained; // position in the journal
-    uint64_t flushed_at;
+    uint64_t flushed_at, touched_at;
     bool behind; // the last flush failed
     struct requests finish;
     _Atomic int failure;
@@ -121,11 +123,21 @@ static int open_tape(void)
     return tape_path_create(tape.journal->header->tape_path, tape.journal->header->tape_mode);
 }
 
+// A dead journal expires by its file's time, which writing through a mapping does not advance.
+static void touch_journal(void)
+{
+    if (!tape.journal->path[0] || recorder_now() - tape.touched_at < TOUCH_MILLISECONDS * 1000)
+        return;
+    tape.touched_at = recorder_now();
+    utimensat(AT_FDCWD, tape.journal->path, NULL, AT_SYMLINK_NOFOLLOW);
+}
+
 // Returns 0 once the tape is closed, or an error that waiting will not cure.
 static int keep_tape(void)
 {
     for (unsigned pause = 0;;) {
         bool finishing = requests_wait(&tape.finish, pause) != 0;
+        touch_journal();
         uint64_t before = tape.drained;
         int error = drain(finishing);
         if (!error && finishing)

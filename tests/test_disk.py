@@ -1,6 +1,7 @@
 """No state of the disk harms the job, and the trace says what it lacks."""
 
 import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -102,6 +103,14 @@ def test_disk_frozen_from_the_start(launch, machine):
     job = launch("harm", "work", env=env).finish()
     assert results(job) == expected(launch, "work")
     assert len(warnings(job)) == 1
+
+
+def test_journal_of_a_long_job_does_not_grow_old(launch, machine):
+    """Or the next recording would remove it at the first failure to add it to its tape."""
+    launch("harm", "work", "phases=2", ranks=1).wait_for("paused 1")
+    [journal] = machine.journals.iterdir()
+    os.utime(journal, (0, 0))
+    wait_until(lambda: journal.stat().st_mtime > 0)
 
 
 def test_slow_disk(launch, machine):

@@ -36,7 +36,7 @@
     X(pthread_setspecific, ENOMEM, ENOMEM) X(pthread_setname_np, EIO, EIO) X(syscall, -1, ENOSYS) \
     X(backtrace, 0, ENOMEM) X(tsearch, 0, ENOMEM) X(fclose, -1, ENOSPC) \
     X(process_vm_readv, -1, EPERM) X(pthread_getattr_np, ENOMEM, ENOMEM) \
-    X(fopen64, 0, EMFILE) X(fgets, 0, EIO) X(setenv, -1, ENOMEM)
+    X(fopen64, 0, EMFILE) X(fgets, 0, EIO) X(setenv, -1, ENOMEM) X(utimensat, -1, EROFS)
 // clang-format on
 
 static uintptr_t shim_start;
