@@ -293,6 +293,19 @@ def test_a_deadlock_that_an_abort_loosened(diagnose):
     assert diagnose(job_of(2, program)).blame == [("deadlock", [])]
 
 
+def test_ranks_that_connect_in_the_end_of_a_group_are_waiting(diagnose):
+    def program(tape):
+        warm_up(tape)
+        if tape.rank != 2:
+            tape.call("GroupStart")
+            operation = tape.issue(group=4)
+            tape.add("GroupEnd", thread=1, time=tape.now, group=4)
+            tape.mark(operation, REACHED, tape.now)
+        tape.idle(10)
+
+    assert diagnose(job_of(4, program)).blame == [("rank_absent", [2])]
+
+
 def test_a_ring_of_groups_leads_to_the_rank_that_left(diagnose):
     def program(tape):
         tape.group(ring(tape, 6), 100)

@@ -30,7 +30,9 @@ static enum party_role role_of(const struct waits *waits, const struct site *sit
     // An import knows neither streams nor whether an operation started.
     if (call->state == CALL_UNKNOWN || call->process->origin == PROCESS_IMPORTED)
         return PARTY_WAITING;
-    bool closing = call->group && !call->input.seen && is_closing_group(waits, call);
+    // The input's mark is launched ahead of the group's end, which may then block to connect.
+    bool closing = call->group && (call->state == CALL_CALLED || !call->input.seen) &&
+                   is_closing_group(waits, call);
     if (call->state == CALL_CALLED && call->returned && !closing)
         return PARTY_ABSENT;
     if (node_of(call)->blocker)
