@@ -102,6 +102,7 @@ def test_the_edit_is_found_where_it_was_made(diagnose, usual, odd, kind, sequenc
         ("abcacabc", "abcabcabc", ("missing_call", [0])),
         ("ababMabab", "abababab", ("extra_call", [0])),
         ("ABCABC", "ABCBAC", ("order_mismatch", [1])),
+        ("AAAAM", "AAAM", ("missing_call", [])),
         ("ABC", "BAC", ("order_mismatch", [])),
         ("A", "B", ("argument_mismatch", [])),
     ],
@@ -318,6 +319,72 @@ def test_a_ring_of_groups_leads_to_the_rank_that_left(diagnose):
 
     finding = diagnose(job_of(6, program)).finding
     assert (finding["culprits"], finding["waiting"]) == ([4], [0, 1, 2, 3, 5])
+
+
+def connecting(tape, calls):
+    """A group whose end blocks on the host, after its input marks."""
+    tape.group(calls, 100)
+    del tape.records[-len(calls) :]
+    del tape.records[-len(calls) - 1]
+    tape.idle()
+
+
+def test_a_rank_with_its_neighbours_swapped(diagnose):
+    def program(tape):
+        send, receive = ring(tape, 4)
+        if tape.rank == 2:
+            send["peer"], receive["peer"] = receive["peer"], send["peer"]
+        connecting(tape, [send, receive])
+
+    assert diagnose(job_of(4, program)).blame == [("argument_mismatch", [2])]
+
+
+def test_ranks_that_are_connecting_to_an_absent_one_are_waiting(diagnose):
+    def program(tape):
+        connecting(tape, ring(tape, 6)) if tape.rank != 4 else tape.idle()
+
+    assert diagnose(job_of(6, program)).blame == [("rank_absent", [4])]
+
+
+def test_a_group_that_is_never_ended(diagnose):
+    def program(tape):
+        warm_up(tape)
+        if tape.rank == 1:
+            tape.call("GroupStart")
+            tape.issue(group=4)
+            tape.issue(group=4, count=5)
+        else:
+            tape.hang()
+            tape.issue()
+        tape.idle()
+
+    assert diagnose(job_of(3, program)).blame == [("misuse", [1])]
+
+
+@pytest.mark.parametrize("callers, culprits", [((0, 1, 3), [2]), ((0, 1), []), ((3,), [3])])
+def test_ranks_that_go_past_a_split(diagnose, callers, culprits):
+    def program(tape):
+        warm_up(tape)
+        if tape.rank in callers:
+            tape.add("CommSplit", thread=1, time=tape.now, parent=1, sequence=0)
+        else:
+            tape.hang()
+        tape.idle()
+
+    assert diagnose(job_of(4, program)).blame == [("init_incomplete", culprits)]
+
+
+def test_a_stage_that_leaves_both_neighbours_waiting(diagnose):
+    def program(tape):
+        if tape.rank in (1, 3):
+            tape.hang("Send" if tape.rank == 1 else "Recv", peer=2)
+            tape.issue()
+        else:
+            tape.hang()
+        tape.add("StreamSynchronize", thread=1, time=tape.now, stream=1)
+        tape.idle()
+
+    assert diagnose(job_of(4, program)).blame == [("deadlock", [2])]
 
 
 def test_a_receive_may_stay_posted_while_work_goes_on(diagnose):

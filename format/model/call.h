@@ -85,8 +85,9 @@ struct call {
     int32_t datatype, redop, root, peer, device; // or UNKNOWN_ARGUMENT
     int32_t result;                              // 0 unless it returned something else
     bool returned;
-    bool after_sync;  // an operation whose thread has waited for the GPU since its last one
-    bool after_abort; // its process had aborted unfinished work, and made no communicator since
+    bool in_open_group; // its thread never began to end its group, so NCCL never acted on it
+    bool after_sync;    // an operation whose thread has waited for the GPU since its last one
+    bool after_abort;   // its process had aborted unfinished work, and made no communicator since
 
     // Microseconds on the process's own clock, or UNKNOWN_NUMBER. The last two tell when the tape
     // first showed the operation as reached and finished, and may be up to a second early.

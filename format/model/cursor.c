@@ -208,6 +208,7 @@ static void adopt_outcome(struct cursor *cursor, struct node *node)
            (twin = parked->pdata[cursor->next_parked])->call.position < node->call.position)
         cursor->next_parked++;
     if (!twin || twin->call.position != node->call.position) {
+        node->call.in_open_group = false;
         if (call_is_unfinished(&node->call) && !node->cut_off)
             node->call.state = CALL_UNKNOWN;
         return;

@@ -5,20 +5,6 @@
 static const uint64_t OUTRUN_LIMIT = 3 * G_USEC_PER_SEC / 2;
 static const uint64_t HEARTBEAT = G_USEC_PER_SEC;
 
-static bool is_closing_group(const struct waits *waits, const struct call *call)
-{
-    for (size_t i = 0; i < call->process->rank_count; i++) {
-        const GPtrArray *blocked = waits->ranks[call->process->ranks[i]->index].blocked;
-        for (guint j = 0; blocked && j < blocked->len; j++) {
-            const struct call *other = blocked->pdata[j];
-            if (other->type == RECORD_GROUP_END && other->thread == call->thread &&
-                other->position > call->position)
-                return true;
-        }
-    }
-    return false;
-}
-
 static enum party_role role_of(const struct waits *waits, const struct site *site,
                                const struct call *call)
 {
@@ -31,13 +17,11 @@ static enum party_role role_of(const struct waits *waits, const struct site *sit
     if (call->state == CALL_UNKNOWN || call->process->origin == PROCESS_IMPORTED)
         return PARTY_WAITING;
     // The input's mark is launched ahead of the group's end, which may then block to connect.
-    bool closing = call->group && (call->state == CALL_CALLED || !call->input.seen) &&
-                   is_closing_group(waits, call);
-    if (call->state == CALL_CALLED && call->returned && !closing)
+    if (call->in_open_group)
         return PARTY_ABSENT;
     if (node_of(call)->blocker)
         return PARTY_BEHIND;
-    if (closing || call_blocks_host(call) || call->state == CALL_CALLED)
+    if (call_blocks_host(call) || call->state == CALL_CALLED)
         return PARTY_IN_CALL;
     return call->input.seen || node_of(call)->vague ? PARTY_WAITING : PARTY_NOT_STARTED;
 }
@@ -193,9 +177,7 @@ static void join_meeting(struct waits *waits, GHashTable *meetings, const struct
     if (party->call)
         return;
     site_seat(waits, site, party, call);
-    bool in_open_group =
-        call->state == CALL_CALLED && call->returned && !is_closing_group(waits, call);
-    party->role = in_open_group ? PARTY_ABSENT : PARTY_IN_CALL;
+    party->role = call->in_open_group ? PARTY_ABSENT : PARTY_IN_CALL;
     time_party(waits, party);
 }
 

@@ -163,7 +163,7 @@ static void describe_numbers(const struct record *record, struct call *call)
     call->peer = record_argument(record, FIELD_PEER);
     call->device = record_argument(record, FIELD_DEVICE);
     call->result = (int32_t)record_get(record, FIELD_RESULT, 0);
-    call->returned = call->after_abort = false;
+    call->returned = call->after_abort = call->in_open_group = false;
     call->entered = record_get(record, FIELD_TIME, UNKNOWN_NUMBER);
     call->left = call->seen_reached = call->seen_finished = call->aborted = UNKNOWN_NUMBER;
     call->choice = NULL;

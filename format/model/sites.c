@@ -149,6 +149,8 @@ void waits_see_call(struct waits *waits, const struct call *call)
         whereabouts->last_operation = call_hold(call);
     } else if (class == CLASS_NCCL || class == CLASS_NOTICE) {
         count_meeting(waits, call);
+        if (call->type == RECORD_GROUP_START)
+            whereabouts->group_start = call->stack;
         if (call->after_abort && !whereabouts->abort)
             whereabouts->abort = call_hold(call);
     }

@@ -40,6 +40,7 @@ struct site {
 struct whereabouts {
     const struct call *last_operation; // or NULL
     const struct call *blocked_in;     // a host call that never returned, or NULL
+    const struct stack *group_start;   // of its latest group, or NULL
     const struct call *abort;          // the first that cut off work, or NULL
 };
 

@@ -166,7 +166,7 @@ static void close_group(struct thread_state *thread, const struct node *end, boo
         node_release(node);
     }
     thread->grouped = NULL;
-    thread->in_group = false;
+    thread->in_group = thread->ending_group = false;
 }
 
 static bool ends_group(const struct node *node)
@@ -232,6 +232,7 @@ static void enter(struct window *window, struct node *node, struct thread_state 
     abandon_open_call(window, thread);
     thread->open = node_hold(node);
     node->awaits_leave = true;
+    thread->ending_group = ends_group(node);
     if (call->type == RECORD_GROUP_START) {
         close_group(thread, NULL, true);
         thread->in_group = true;
@@ -411,6 +412,10 @@ static enum call_state state_of(const struct window *window, const struct node *
 void window_settle(const struct window *window, struct node *node)
 {
     node->call.state = state_of(window, node);
+    if (node->call.state == CALL_CALLED && node->awaits_group && node->call.returned) {
+        const struct thread_state *thread = id_map_get(&window->threads, node->call.thread);
+        node->call.in_open_group = !thread->ending_group;
+    }
 }
 
 static struct node *pop(struct window *window)

@@ -8,7 +8,7 @@ struct thread_state {
     struct node *open;    // entered and not left
     struct node *grouped; // the calls of its open group, oldest first, by `sibling`
     struct node **group_end;
-    bool in_group, synced;
+    bool in_group, ending_group, synced;
 };
 
 // All zeros, with `tape` set, is empty.

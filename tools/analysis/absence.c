@@ -26,6 +26,20 @@ static uint64_t time_awaited(const struct site *site)
     return 0;
 }
 
+static bool has_source(const struct stack *stack)
+{
+    return stack && stack->frame_count && stack->frames[stack->frame_count - 1].source->function;
+}
+
+// As against a rank that was stopped in the middle of one.
+static bool left_group_open(const struct inquiry *inquiry, const struct absentee *absentee)
+{
+    const struct call *call = absentee->party->call;
+    return call && call->in_open_group && call->entered != UNKNOWN_NUMBER &&
+           (call->process->exited ? !call->process->exit_status
+                                  : call->process->last_time - call->entered >= inquiry->patience);
+}
+
 // What became of the rank, as a predicate; and where, if that is known.
 static struct words fate(const struct inquiry *inquiry, const struct absentee *absentee,
                          uint64_t awaited, const struct stack **where)
@@ -38,24 +52,32 @@ static struct words fate(const struct inquiry *inquiry, const struct absentee *a
         return words_format("left no tape");
     if (process->origin == PROCESS_IMPORTED)
         return words_format("shows no later call");
-    if (call && absentee->party->role == PARTY_ABSENT && !call->after_abort) {
+    uint64_t lived = time_elsewhere(process, seen->last_operation);
+    if (left_group_open(inquiry, absentee)) {
+        *where = seen->group_start;
+        return words_format("never ended the group that it began");
+    }
+    if (call && absentee->party->role == PARTY_ABSENT && !call->after_abort &&
+        !call->in_open_group) {
         *where = call->stack;
-        return call->state == CALL_CALLED && call->returned
-                   ? words_format("left its group open")
-                   : words_format("came %s late", words_duration(absentee->party->idle).text);
+        return words_format("came %s late", words_duration(absentee->party->idle).text);
     }
     if (seen->abort && (!call || call->state == CALL_ABORTED) && party_waits(absentee->party)) {
         *where = seen->abort->stack;
         return words_format("aborted its communicator");
     }
     if (process->exited) {
-        *where = process->exit_stack;
+        // An interpreter exits when the program's own frames are gone.
+        if (!seen->last_operation ||
+            has_source(seen->last_operation->stack) == has_source(process->exit_stack))
+            *where = process->exit_stack;
         return words_format("exited with status %" PRId64, process->exit_status);
     }
-    uint64_t lived = time_elsewhere(process, seen->last_operation);
+    bool silent = lived + inquiry->patience <= awaited;
+    if (process->status.end == TAPE_END_RUNNING && silent)
+        return words_format("is alive but frozen, as by SIGSTOP");
     if (process->status.end != TAPE_END_RUNNING &&
-        (lived < inquiry->patience / 2 || party_waits(absentee->party) ||
-         lived + inquiry->patience <= awaited))
+        (silent || lived < inquiry->patience / 2 || party_waits(absentee->party)))
         return words_format("died");
     if (seen->blocked_in) {
         *where = seen->blocked_in->stack;
@@ -139,16 +161,20 @@ struct finding *absence_report(struct inquiry *inquiry, const GArray *absentees)
     for (guint i = 0; i < absentees->len; i++)
         certain &= is_certain(&g_array_index(absentees, struct absentee, i));
     g_autofree char *summary = absence_summary(inquiry, absentees);
+    enum finding_kind kind =
+        is_creation(first->site->shown->type) ? FINDING_INIT_INCOMPLETE : FINDING_RANK_ABSENT;
+    if (left_group_open(inquiry, first))
+        kind = FINDING_MISUSE;
     struct finding *finding = inquiry_add_at(
-        inquiry,
-        is_creation(first->site->shown->type) ? FINDING_INIT_INCOMPLETE : FINDING_RANK_ABSENT,
-        certain ? CERTAINTY_PROVEN : CERTAINTY_SUSPECT, first->site, summary);
+        inquiry, kind, certain ? CERTAINTY_PROVEN : CERTAINTY_SUSPECT, first->site, summary);
     uint64_t awaited = time_awaited(first->site);
     for (guint i = 0; i < absentees->len; i++)
         show_absentee(inquiry, finding, &g_array_index(absentees, struct absentee, i), awaited);
     show_waiters(finding, first->site);
     const struct process *process = first->rank->process;
-    if (!process)
+    if (kind == FINDING_MISUSE)
+        finding_next(finding, "call ncclGroupEnd on every path, also after an error");
+    else if (!process)
         finding_next(finding, "check that %s was started, and that its tape was collected",
                      words_rank(first->rank).text);
     else if (process->status.end == TAPE_END_RUNNING && !process->exited)
@@ -259,5 +285,38 @@ struct finding *absence_report_uneven(struct inquiry *inquiry, const struct site
     struct finding *finding = judge_turnout(inquiry, site, &turnout);
     g_array_unref(turnout.present);
     g_array_unref(turnout.absent);
+    return finding;
+}
+
+struct finding *absence_report_passed_by(struct inquiry *inquiry, const struct site *site)
+{
+    g_autoptr(GArray) absent = rank_set_new();
+    g_autoptr(GArray) present = rank_set_new();
+    for (uint32_t i = 0; i < site->count; i++)
+        if (site->parties[i].role == PARTY_ABSENT || site->parties[i].call)
+            rank_set_add(site->parties[i].role == PARTY_ABSENT ? absent : present,
+                         site->parties[i].rank);
+    g_autofree char *summary =
+        g_strdup_printf("%s went on without calling %s on %s", words_ranks(absent).text,
+                        record_table[site->shown->type].name, words_comm(site->comm).text);
+    struct finding *finding =
+        inquiry_add_at(inquiry, FINDING_INIT_INCOMPLETE, CERTAINTY_PROVEN, site, summary);
+    const GArray *fewer = absent->len < present->len ? absent : present;
+    if (absent->len != present->len)
+        g_array_append_vals(finding->culprits, fewer->data, fewer->len);
+    for (uint32_t i = 0; i < site->count; i++) {
+        const struct party *party = &site->parties[i];
+        const struct call *last =
+            party->role == PARTY_ABSENT
+                ? waits_whereabouts(inquiry->waits, party->rank)->last_operation
+                : NULL;
+        if (last)
+            finding_show_call(finding, last, "went on to ");
+        else if (party->call)
+            finding_show_call(finding, party->call, "waits in ");
+    }
+    finding_next(finding, site->shown->type == RECORD_COMM_SPLIT
+                              ? "call it on all ranks; those that stay out pass NCCL_SPLIT_NOCOLOR"
+                              : "call it on all ranks, at the same point of the program");
     return finding;
 }

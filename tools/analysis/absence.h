@@ -9,3 +9,6 @@ struct finding *absence_report(struct inquiry *inquiry, const GArray *absentees)
 // For a site whose missing calls belong to ranks that went on without them, or to most of the
 // communicator: a missing_call or extra_call. NULL if it is neither.
 struct finding *absence_report_uneven(struct inquiry *inquiry, const struct site *site);
+
+// For an init or split whose missing ranks have gone on to wait for those that are in it.
+struct finding *absence_report_passed_by(struct inquiry *inquiry, const struct site *site);

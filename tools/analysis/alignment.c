@@ -161,5 +161,11 @@ struct edit alignment_find(const struct alignment *alignment)
     if (!alignment->compare_sites)
         return best_by(alignment, false).edit;
     struct candidate best = best_by(alignment, true);
-    return best.merit || sites_agreed(alignment) ? best.edit : best_by(alignment, false).edit;
+    if (!best.merit && sites_agreed(alignment))
+        return best.edit;
+    // Swapped calls often stand in a branch of their own.
+    struct candidate by_arguments = best_by(alignment, false);
+    bool explains_more = by_arguments.merit == MERIT_SWAP && by_arguments.edit.exact &&
+                         best.merit == MERIT_SHIFT && !best.edit.exact && best.edit.evidence < 2;
+    return !best.merit || explains_more ? by_arguments.edit : best.edit;
 }

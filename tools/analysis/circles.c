@@ -107,7 +107,9 @@ static struct words hindrance(const struct circle_step *step, const struct call 
     if (step->via && step->via->type == RECORD_STREAM_WAIT)
         return words_format("whose stream waits for an event that follows");
     if (step->via && step->via != next && step->via->type != RECORD_GROUP_END)
-        return words_format("whose host waits in %s for", record_table[step->via->type].name);
+        return words_format(step->wanted ? "whose host waits in %s for"
+                                         : "which has not made its call and waits in %s for",
+                            record_table[step->via->type].name);
     if (step->wanted && step->wanted->state != CALL_CALLED)
         return words_format("whose call is queued behind");
     if (next->state == CALL_CALLED || is_creation(next->type))
@@ -176,40 +178,71 @@ static struct finding *report(struct circles *circles, enum finding_kind kind, b
     finding_next(finding,
                  is_all(steps, is_message)
                      ? "put these sends and receives in one group, or let one side receive first"
-                     : "make these calls in the same order on all ranks");
+                     : "make the same calls, in the same order, on all ranks");
     return finding;
 }
 
-// The ranks that hold up `site` by waiting in `other`.
-static GArray *holders(const struct site *site, const struct site *other)
+static bool is_inside(const struct party *party)
 {
-    g_autoptr(GArray) elsewhere = rank_set_new();
+    return party->role == PARTY_WAITING || party->role == PARTY_IN_CALL;
+}
+
+static GArray *ranks_in_role(const struct site *site, bool inside)
+{
     GArray *ranks = rank_set_new();
-    for (uint32_t i = 0; i < other->count; i++)
-        if (other->parties[i].role == PARTY_WAITING || other->parties[i].role == PARTY_IN_CALL)
-            rank_set_add(elsewhere, other->parties[i].rank);
     for (uint32_t i = 0; i < site->count; i++) {
         const struct party *party = &site->parties[i];
-        if ((party->role == PARTY_ABSENT || party->role == PARTY_BEHIND) &&
-            rank_set_has(elsewhere, party->rank->number))
+        if (inside ? is_inside(party) : party->role == PARTY_ABSENT || party->role == PARTY_BEHIND)
             rank_set_add(ranks, party->rank);
     }
     return ranks;
 }
 
-// Of the ranks that are in both of two calls, one takes them in another order than all the others.
+// Sorts the ranks that are needed both in the collective `hub` and in `site` by where they are.
+static void take_sides(const struct site *site, const GArray *in_hub, const GArray *not_in_hub,
+                       GArray *hub_first, GArray *site_first)
+{
+    bool held_by_hub = false;
+    for (uint32_t i = 0; i < site->count; i++) {
+        const struct party *party = &site->parties[i];
+        if ((party->role == PARTY_ABSENT || party->role == PARTY_BEHIND) &&
+            rank_set_has(in_hub, party->rank->number)) {
+            rank_set_add(hub_first, party->rank);
+            held_by_hub = true;
+        }
+    }
+    for (uint32_t i = 0; held_by_hub && i < site->count; i++)
+        if (is_inside(&site->parties[i]) && rank_set_has(not_in_hub, site->parties[i].rank->number))
+            rank_set_add(site_first, site->parties[i].rank);
+}
+
+// A collective crosses another one, or some messages, and one rank alone takes them in its order.
 static void blame_lone_rank(const struct run *run, struct finding *finding,
                             const struct cause *cause)
 {
-    if (cause->sites->len != 2)
+    const struct site *hub = NULL;
+    guint collectives = 0;
+    for (guint i = 0; i < cause->sites->len; i++) {
+        const struct site *site = cause->sites->pdata[i];
+        if (!site->lane || !site->lane->messages) {
+            hub = site;
+            collectives++;
+        }
+    }
+    if (!hub || (collectives > 1 && cause->sites->len > 2))
         return;
-    g_autoptr(GArray) first = holders(cause->sites->pdata[0], cause->sites->pdata[1]);
-    g_autoptr(GArray) second = holders(cause->sites->pdata[1], cause->sites->pdata[0]);
+    g_autoptr(GArray) in_hub = ranks_in_role(hub, true);
+    g_autoptr(GArray) not_in_hub = ranks_in_role(hub, false);
+    g_autoptr(GArray) first = rank_set_new();
+    g_autoptr(GArray) second = rank_set_new();
+    for (guint i = 0; i < cause->sites->len; i++)
+        if (cause->sites->pdata[i] != hub)
+            take_sides(cause->sites->pdata[i], in_hub, not_in_hub, first, second);
     const GArray *few = first->len < second->len ? first : second;
     if (few->len != 1 || first->len + second->len < 3)
         return;
     finding_blame(finding, run_rank(run, g_array_index(few, int32_t, 0)));
-    finding_detail(finding, "Only %s takes the two in this order.", words_ranks(few).text);
+    finding_detail(finding, "Only %s takes these calls in its order.", words_ranks(few).text);
 }
 
 struct finding *circles_report(struct circles *circles, const struct cause *cause)

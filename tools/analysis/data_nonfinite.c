@@ -393,6 +393,15 @@ static void report_stuck(const struct nonfinite_watch *watch, const GPtrArray *s
                    words_plural(watch->bad_sums + watch->bad_moves, "operation").text);
 }
 
+static struct words source_words(const struct nonfinite_origin *origin)
+{
+    g_autoptr(GArray) ranks = rank_set_new();
+    for (uint32_t i = 0; !origin->everywhere && i < origin->source_count; i++)
+        rank_set_add(ranks, origin->sources[i]);
+    return words_format("%s%s", ranks->len ? " from " : "",
+                        ranks->len ? words_ranks(ranks).text : "");
+}
+
 static void report_passing(const struct nonfinite_watch *watch, const struct finding *first_fault)
 {
     // Loss scaling shows as bad inputs, or as overflows that come again and again.
@@ -403,10 +412,10 @@ static void report_passing(const struct nonfinite_watch *watch, const struct fin
                        "Later sums were finite.");
     else if (first)
         verdict_note(watch->verdict,
-                     "NaN or infinity was in %s, first in %s, but did not spread and stay. Loss "
+                     "NaN or infinity was in %s, first in %s%s, but did not spread and stay. Loss "
                      "scaling, timing loops and uninitialised padding look like this.",
                      words_plural(watch->bad_sums, "sum").text,
-                     words_call_on_comm(&first->call).text);
+                     words_call_on_comm(&first->call).text, source_words(first).text);
     if (watch->first_move)
         verdict_note(watch->verdict,
                      "NaN or infinity was only passed on, as a mask or padding is, in %s, first in "

@@ -133,6 +133,15 @@ static int keeps_course(const struct series *series, size_t at)
     return at > 0 && has_followed(series, at, series->tokens[at - 1], series->tokens[at]);
 }
 
+// That a call has followed itself before does not tell how long the loop should be.
+static bool continues_a_run(const struct alignment *alignment, const struct edit *edit)
+{
+    const struct series *longer =
+        edit->kind == EDIT_MISSING ? &alignment->reference : &alignment->other;
+    return edit->kind != EDIT_SWAPPED && edit->at > 0 &&
+           tokens_same(longer->tokens[edit->at - 1], longer->tokens[edit->at]);
+}
+
 int dispute_odd_side(const struct run *run, const struct lane *lane)
 {
     size_t like[2] = {0, 0};
@@ -162,7 +171,7 @@ static void break_tie(struct dispute *dispute, struct edit *edit)
         size_t telling = edit->at + (edit->kind == EDIT_SWAPPED);
         reference = keeps_course(&alignment->reference, telling);
         other = keeps_course(&alignment->other, telling);
-        dispute->decided = reference != other;
+        dispute->decided = reference != other && !continues_a_run(alignment, edit);
     }
     int odd = dispute->decided || !lane->messages || edit->kind == EDIT_CHANGED
                   ? -1

@@ -74,8 +74,9 @@ static char *mismatch_summary(const struct dispute *dispute, const struct call *
     if (dispute->history->lane->messages)
         return g_strdup_printf(
             "%s's %s is %s, but %s's %s is %s, on %s", culprits.text, words_call(odd).text,
-            words_bytes(call_segment_bytes(odd)).text, others.text, record_table[usual->type].name,
-            words_bytes(call_segment_bytes(usual)).text, words_comm(usual->member->comm).text);
+            words_plural(call_segment_bytes(odd), "byte").text, others.text,
+            record_table[usual->type].name, words_plural(call_segment_bytes(usual), "byte").text,
+            words_comm(usual->member->comm).text);
     if (differences & DIFFERS_FUNCTION)
         return g_strdup_printf("%s called %s where %s called %s", culprits.text,
                                record_table[odd->type].name, others.text,

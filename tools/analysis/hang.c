@@ -85,6 +85,23 @@ static struct finding *earlier_finding(const struct inquiry *inquiry, const stru
     return NULL;
 }
 
+static struct finding *report_circle(struct inquiry *inquiry, struct circles *circles,
+                                     const struct cause *cause)
+{
+    const struct site *creation = NULL;
+    guint creations = 0;
+    for (guint i = 0; i < cause->sites->len; i++) {
+        const struct site *site = cause->sites->pdata[i];
+        if (is_creation(site->shown->type) && site->absent) {
+            creation = site;
+            creations++;
+        }
+    }
+    if (creations != 1)
+        return circles_report(circles, cause);
+    return inquiry->of_comm[creation->comm->index] = absence_report_passed_by(inquiry, creation);
+}
+
 // A stall that names nobody may just be the far end of another cause, so those come last.
 static void judge_stall(struct hang *hang, const struct cause *cause, bool anonymous_ones)
 {
@@ -269,7 +286,7 @@ void hang_judge(struct inquiry *inquiry, struct circles *circles, const GPtrArra
         if (cause->kind == CAUSE_EXPLAINED)
             finding = explanation(&hang, cause->sites->pdata[0]);
         else if (cause->kind == CAUSE_CIRCLE)
-            finding = earlier_finding(inquiry, cause) ?: circles_report(circles, cause);
+            finding = earlier_finding(inquiry, cause) ?: report_circle(inquiry, circles, cause);
         else if (cause->kind == CAUSE_STALL)
             judge_stall(&hang, cause, false);
         if (finding)

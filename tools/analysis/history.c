@@ -88,7 +88,7 @@ void histories_see_call(struct histories *histories, const struct call *call)
 
 static struct token token_of(const struct call *call)
 {
-    if (!call || call->after_abort ||
+    if (!call || call->after_abort || call->in_open_group ||
         (call->count == UNKNOWN_NUMBER && call->process->origin == PROCESS_IMPORTED))
         return (struct token){0};
     return (struct token){call->count, call->stack, call->datatype,
@@ -168,11 +168,11 @@ static void drop_rows(struct history *history, guint count)
     history->first_place += count;
 }
 
-// Calls made while a process is being torn down prove nothing.
+// Calls made while a process is being torn down, or in a group that never ended, prove nothing.
 static bool really_differs(const struct match *match)
 {
     for (uint32_t i = 0; match->differences && i < match->present; i++)
-        if (match->made[i]->after_abort)
+        if (match->made[i]->after_abort || match->made[i]->in_open_group)
             return false;
     return match->differences != 0;
 }

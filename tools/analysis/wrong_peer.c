@@ -24,16 +24,25 @@ static void *likeness(const struct site *site, int slot)
     return GSIZE_TO_POINTER(hash_mix(hash, call_segment_bytes(site->shown)));
 }
 
+static void *pair_key(const struct rank *waiter, const struct rank *awaited)
+{
+    return GSIZE_TO_POINTER(hash_mix(hash_mix(0, waiter->index), awaited->index));
+}
+
 // A rank that is stuck on its first peer has not served its second either, so there must be more to
-// go by: the first peer is a new one, and this call site has served the second before.
+// go by. The first peer is a new one, and either this call site has served the second before, or
+// the call's group is all there to see and the first peer waits for this rank in turn.
 static bool is_misdirected(const struct inquiry *inquiry, const struct site *stray, int slot,
-                           const struct site *starved)
+                           const struct site *starved, GHashTable *awaits)
 {
     const struct party *peer = &stray->parties[!slot];
     const struct history *history = histories_get(inquiry->histories, starved->lane);
     if (inquiry->of_lane[stray->lane->index] || inquiry->of_lane[starved->lane->index] ||
         inquiry->of_rank[peer->rank->index] || !(stray->hung || starved->hung) || stray->place > 0)
         return false;
+    if (stray->shown->group && starved->shown->group &&
+        g_hash_table_contains(awaits, pair_key(peer->rank, stray->shown->rank)))
+        return true;
     return history && starved->place > history->first_place &&
            history_knows_site(history, starved->place - history->first_place, stray->shown->stack);
 }
@@ -60,17 +69,22 @@ static void report(struct inquiry *inquiry, const struct site *stray, const stru
 void wrong_peer_judge(struct inquiry *inquiry, const GPtrArray *sites)
 {
     g_autoptr(GHashTable) missing = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) awaits = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < sites->len; i++) {
-        int slot = lone_slot(sites->pdata[i]);
-        if (slot >= 0)
-            g_hash_table_insert(missing, likeness(sites->pdata[i], !slot), sites->pdata[i]);
+        const struct site *site = sites->pdata[i];
+        int slot = lone_slot(site);
+        if (slot < 0)
+            continue;
+        g_hash_table_insert(missing, likeness(site, !slot), (void *)site);
+        if (site->shown->group)
+            g_hash_table_add(awaits, pair_key(site->parties[slot].rank, site->parties[!slot].rank));
     }
     for (guint i = 0; i < sites->len; i++) {
         const struct site *stray = sites->pdata[i];
         int slot = lone_slot(stray);
         const struct site *starved =
             slot < 0 ? NULL : g_hash_table_lookup(missing, likeness(stray, slot));
-        if (starved && is_misdirected(inquiry, stray, slot, starved))
+        if (starved && is_misdirected(inquiry, stray, slot, starved, awaits))
             return report(inquiry, stray, starved);
     }
 }
