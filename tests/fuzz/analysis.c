@@ -21,11 +21,9 @@ static void run_command(const char *command, const char *input, const char *outp
 {
     g_auto(GStrv) words = g_strsplit(command, " ", -1);
     for (char **word = words; *word; word++) {
-        const char *path = !strcmp(*word, "FILE") ? input : !strcmp(*word, "OUT") ? output : NULL;
-        if (path) {
-            g_free(*word);
-            *word = g_strdup(path);
-        }
+        char *given = *word;
+        *word = g_strdup(!strcmp(given, "FILE") ? input : !strcmp(given, "OUT") ? output : given);
+        g_free(given);
     }
     // A verb's options are its static variables, which the last command has set.
     const struct verb *verb = verb_find(words[0]);

@@ -126,7 +126,7 @@ static void use_thread(struct job *job, struct call call)
 
 static void print_memory(void)
 {
-    size_t resident, unused, total;
+    size_t resident = 0, unused, total;
     FILE *file = fopen("/proc/self/statm", "re");
     EXPECT(file && fscanf(file, "%*u %zu", &resident) == 1);
     fclose(file);
