@@ -27,5 +27,6 @@ mkdir -p "$build/$target/corpus"
 cd "$build/$target"
 export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 G_SLICE=always-malloc
 export NCCLTAPE_JOURNAL_DIR=/nonexistent
+# With so much code to cover, the entropic schedule takes more time than the target.
 exec "$build/tests/fuzz/$program" -max_total_time="$seconds" -max_len=65536 -timeout=10 \
-    -rss_limit_mb=2048 -close_fd_mask=3 "${@:3}" corpus "$seeds"
+    -rss_limit_mb=2048 -entropic=0 -close_fd_mask=3 "${@:3}" corpus "$seeds"
