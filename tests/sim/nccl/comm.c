@@ -145,6 +145,8 @@ static ncclResult_t destroy(ncclComm_t comm)
     if (!comm)
         return ncclSuccess;
     TRY(comm_check_ready(comm));
+    // This fails once the driver has shut down.
+    TRY(from_cuda(cuInit(0)));
     return group_add_destruction(comm);
 }
 
