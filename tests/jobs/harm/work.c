@@ -201,3 +201,32 @@ BARE_SCENARIO(secrets)
     puts("\nplanted");
     job_sleep_forever();
 }
+
+// A race with one outcome: the input's writer is held until the sum, on another stream, is done.
+// Then a sum is called on a stream that is held, which must not make the host wait.
+SCENARIO(held_streams)
+{
+    enum { PATIENCE_MS = 20000 };
+    struct call call = work_begin(job);
+    CUstream writer = job_stream();
+    uint32_t *gate;
+    CUDA(cuMemHostAlloc((void **)&gate, sizeof *gate, 0));
+    *gate = 0;
+    CUDA(cuMemsetD32Async((CUdeviceptr)call.send, 1, WORK_COUNT, call.stream));
+    work(job, call, 1);
+
+    CUDA(cuStreamWaitValue32(writer, (CUdeviceptr)gate, 1, CU_STREAM_WAIT_VALUE_GEQ));
+    CUDA(cuMemsetD32Async((CUdeviceptr)call.send, 7, WORK_COUNT / 2, writer));
+    ISSUE(call);
+    for (int waited = 0; waited < PATIENCE_MS && cuStreamQuery(call.stream); waited++)
+        job_sleep(1);
+    puts(cuStreamQuery(call.stream) ? "result waited for the writer"
+                                    : "result overtook the writer");
+    __atomic_store_n(gate, 1, __ATOMIC_RELEASE);
+    CUDA(cuStreamSynchronize(writer));
+
+    CUDA(cuStreamWaitValue32(call.stream, (CUdeviceptr)gate, 2, CU_STREAM_WAIT_VALUE_GEQ));
+    ISSUE(call);
+    __atomic_store_n(gate, 2, __ATOMIC_RELEASE);
+    work_end(job, call);
+}
