@@ -39,9 +39,13 @@ def kill_at_random(launch, chance):
     return job, [own_count(job, rank) for rank in range(ranks)]
 
 
-def age(times, count):
-    """How long before the rank's last sign of life its first `count` calls had all finished."""
-    return (times[-1] - times[count]) / 1000 if count < len(times) else 0
+def age(nccltape, job, rank, times):
+    """Milliseconds from the end of the first call that no GPU mark shows as finished, to the rank's
+    last sign of life."""
+    raw = nccltape("dump", "--raw", "--rank", rank, job.trace, status=None).stdout
+    # One call connects the ranks before the count begins.
+    marked = max(raw.count("phase=finished") - 1, 0)
+    return (times[-1] - times[marked]) / 1000 if marked < len(times) else 0
 
 
 @pytest.mark.time_limit(3600)
@@ -56,10 +60,8 @@ def test_random_kills(launch, machine, nccltape, request, part):
         began = any(entered for entered, _, _ in counts)
         assert verdict.returncode == 0 or (verdict.returncode == 2 and not began), verdict.stdout
         for rank, (entered, returned, times) in enumerate(counts if began else []):
-            calls = sums(job, rank)
-            assert returned <= len(calls) <= entered
-            finished = sum(call["state"] == "finished" for call in calls)
-            oldest_progress = max(oldest_progress, age(times, finished))
+            assert returned <= len(sums(job, rank)) <= entered
+            oldest_progress = max(oldest_progress, age(nccltape, job, rank, times))
 
         # The node is lost too.
         for journal in machine.journals.iterdir():
@@ -67,12 +69,11 @@ def test_random_kills(launch, machine, nccltape, request, part):
         verdict = nccltape("diagnose", job.trace, status=None)
         assert verdict.returncode != 1, verdict.stdout
         if verdict.returncode == 0 and began:
-            kept = nccltape("dump", "--call=AllReduce", "--rank=0", job.trace, status=None)
-            oldest_tape = max(oldest_tape, age(counts[0][2], kept.stdout.count("100 ")))
+            oldest_tape = max(oldest_tape, age(nccltape, job, 0, counts[0][2]))
         shutil.rmtree(job.trace, ignore_errors=True)
         for count in job.folder.glob("count-*"):
             count.unlink()
-    print(f"{kills} kills: progress at most {oldest_progress} ms old, tape {oldest_tape} ms")
+    print(f"{kills} kills: progress {oldest_progress} ms old; without journal {oldest_tape} ms")
 
 
 def test_next_recording_saves_and_removes_dead_journals(launch, machine):
