@@ -41,6 +41,15 @@ const char *journal_directory(void)
     return directory && *directory ? directory : "/dev/shm";
 }
 
+static void *map_again(char *ring, size_t bytes, int fd)
+{
+    // With an old size of 0, mremap() maps the same pages again. QEMU cannot, so a file avoids it.
+    if (fd < 0)
+        return mremap(ring, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, ring + bytes);
+    return mmap(ring + bytes, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
+                JOURNAL_HEADER_SIZE);
+}
+
 static int map_journal(struct journal *journal, int fd, size_t ring_bytes)
 {
     size_t first = JOURNAL_HEADER_SIZE + ring_bytes, whole = first + ring_bytes;
@@ -48,11 +57,9 @@ static int map_journal(struct journal *journal, int fd, size_t ring_bytes)
     if (base == MAP_FAILED)
         return -errno;
     int flags = MAP_SHARED | MAP_FIXED | (fd < 0 ? MAP_ANONYMOUS : 0);
-    // With an old size of 0, mremap() maps the same pages again. A child must not keep the
-    // mapping, as that would keep the owner's lock alive.
+    // A child must not keep the mapping, as that would keep the owner's lock alive.
     if (mmap(base, first, PROT_READ | PROT_WRITE, flags, fd, 0) == MAP_FAILED ||
-        mremap(base + JOURNAL_HEADER_SIZE, 0, ring_bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
-               base + first) == MAP_FAILED ||
+        map_again(base + JOURNAL_HEADER_SIZE, ring_bytes, fd) == MAP_FAILED ||
         madvise(base, whole, MADV_DONTFORK)) {
         int error = -errno;
         munmap(base, whole);
