@@ -24,6 +24,8 @@ unpack_arm_libraries() {
         # The cross compiler has its own C library.
         [[ $archive == */libc6* ]] || dpkg-deb --extract "$archive" "$ARM/root"
     done
+    # zstd's pkg-config file names the wrong folder, so meson would miss the static library.
+    ln -sf aarch64-linux-gnu/libzstd.a "$ARM/root/usr/lib/"
     rm -rf "$ARM/apt"
     touch "$ARM/root/installed"
 }
