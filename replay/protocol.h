@@ -18,6 +18,9 @@
 #define FACT_SCRIPT_FROZEN_PREFIX "script.frozen."
 // Followed by the id of a communicator whose making never ended in the recording.
 #define FACT_SCRIPT_STUCK_PREFIX "script.stuck."
+// The recording's fault is in how its buffers overlap, so none may be moved apart for being
+// written.
+#define FACT_SCRIPT_OVERLAPS "script.overlaps"
 // Followed by the name of a fact for the replay's own tape.
 #define FACT_SCRIPT_FORWARD_PREFIX "script.fact."
 

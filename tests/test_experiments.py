@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -80,12 +81,16 @@ def test_case_b_a_wrong_element_past_4_gib(launch, nccltape, machine):
 @pytest.mark.gpu
 def test_case_b_a_hang_from_its_log_alone(launch, nccltape, machine):
     env = COLL_LOG | {"NCCL_DEBUG_SUBSYS": "INIT,COLL"}
-    job = launch("cases", "arguments", "differ=count", "culprit=1", ranks=3, env=env).hang()
-    small = job.folder / "small"
-    logs = sorted(job.folder.glob("nccl.*.log"))
-    result = nccltape.verdict("reduce", *logs, "-o", small, "--timeout", patience(machine))
-    assert result["confirmed"] and result.blame == [("argument_mismatch", [1])]
-    assert run_reproducer(machine, build_reproducer(nccltape, small)).returncode == 1
+    job = launch("cases", "arguments", "differ=count", "culprit=1", env=env).hang()
+    logs, small = sorted(job.folder.glob("nccl.*.log")), job.folder / "small"
+    result = nccltape.verdict("reduce", *logs, "-o", small, "--no-gpu")
+    assert result.finding["kind"] == "argument_mismatch" and result["operations"] <= 4
+    program = build_reproducer(nccltape, small)
+    with ThreadPoolExecutor() as pool:
+        reproducer = pool.submit(run_reproducer, machine, program, seconds=8)
+        verdict = nccltape.verdict("replay", *logs, "--timeout", patience(machine))
+    assert (verdict["outcome"], verdict["reproduced"]) == ("hung", True)
+    assert reproducer.result().returncode == 1 and "rank " in reproducer.result().stderr
 
 
 @sim
@@ -133,6 +138,8 @@ def test_case_c_96_wrong_floats_now_and_then(launch, nccltape, machine):
     assert verdict["conclusion"]["text"].startswith("it fails only with NCCL_NET_GDR_LEVEL=unset; ")
 
 
+# A sanitized injector cannot start in a reproducer, which is built as a user would build it.
+@pytest.mark.unsanitized
 def test_case_d_rounds_that_differ(launch, nccltape, machine):
     rule = "noise fn=AllReduce probability=0.4 seed=1 unless=NCCL_ALGO=Tree"
     job = launch(
@@ -237,7 +244,11 @@ def test_reduce_without_a_gpu_and_when_interrupted(write_trace, nccltape, machin
     "command, ranks",
     [
         ("capture graphs,custom_operators,registration,default_streams", 2),
-        pytest.param("workloads every_reduction,sharded,trainer", 3, marks=sim),
+        pytest.param(
+            "workloads every_reduction,sharded,trainer,swap_in_place",
+            3,
+            marks=[sim, pytest.mark.unsanitized],
+        ),
         pytest.param("cases every_function,send_to_self,pipeline,separate_work", 4, marks=sim),
         pytest.param("capture nonblocking", 2, marks=sim),
         pytest.param("capture communicators", 3, marks=sim),

@@ -27,7 +27,13 @@ pytestmark = pytest.mark.time_limit(150)
 
 
 @pytest.fixture
-def compare(launch, nccltape):
+def replaying(request):
+    """Whether each trace is also replayed and compared, which doubles the time on a GPU."""
+    return not request.config.option.gpu or request.config.option.thorough
+
+
+@pytest.fixture
+def compare(launch, nccltape, replaying):
     """Runs scenarios with and without the shim, and reports all that is wrong at once."""
 
     def run(script, scenarios, *, env=None, python_stacks=True, side_by_side=True, **options):
@@ -50,7 +56,7 @@ def compare(launch, nccltape):
         if python_stacks and {Path(file).parent for file in files} != {PYTHON_JOBS}:
             problems.append(f"calls by source file: {files}")
         library = ["--nccl", job.machine.nccl(options["nccl"])] if options.get("nccl") else []
-        problems += replay_problems(nccltape, job.trace, *library)
+        problems += replay_problems(nccltape, job.trace, *library) if replaying else []
         assert not problems, "\n".join(problems)
         assert len(results(job)) == 2 * len(scenarios.split())
         return job, calls
@@ -139,7 +145,7 @@ REPLAYED = ("all_reduce", "alltoall", "sendrecv")
 
 
 @pytest.fixture
-def nccl_tests(launch, nccltape, request):
+def nccl_tests(launch, nccltape, request, replaying):
     """Runs one binary under mpirun, and returns its operations once all is found in order."""
     folder = request.config.option.nccl_tests
     if not folder or not shutil.which("mpirun"):
@@ -161,7 +167,7 @@ def nccl_tests(launch, nccltape, request):
             show_warnings(job)
         calls = operations(job)
         problems = trace_problems(job, calls, allowed)
-        if binary in REPLAYED and not allowed:
+        if replaying and binary in REPLAYED and not allowed:
             problems += replay_problems(nccltape, job.trace)
         assert "Out of bounds values : 0 OK" in job.stdout()
         assert not problems, "\n".join(problems)

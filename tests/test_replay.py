@@ -53,7 +53,6 @@ def places(verdict):
         fault("crossed link=device_sync culprit=0"),
         fault("crossed_group culprit=1"),
         fault("no_split culprit=1"),
-        fault("live_graph culprit=1"),
     ],
 )
 def test_a_programs_hang_comes_back_at_the_same_call(launch, nccltape, machine, hang):
@@ -64,6 +63,18 @@ def test_a_programs_hang_comes_back_at_the_same_call(launch, nccltape, machine, 
         assert verdict.blame == recorded.blame
         assert sorted(places(verdict), key=str) == sorted(places(recorded), key=str)
         assert verdict["conclusion"]["kind"] == "program_is_wrong"
+
+
+def test_a_hang_in_destroy_is_played_by_processes_only(launch, nccltape, machine):
+    job = launch("cases", "live_graph", "culprit=1").hang()
+    verdict = replay(nccltape, job.trace, "--timeout", patience(machine))
+    assert (verdict["outcome"], verdict["reproduced"], verdict.blame) == (
+        "hung",
+        True,
+        [("misuse", [1])],
+    )
+    threads = "--fold=threads", "--nccl", machine.nccl("2.32")
+    assert "ncclCommDestroy" in nccltape("replay", job.trace, *threads, status=2).stderr
 
 
 def test_correct_twins_finish(launch, nccltape):
@@ -128,7 +139,7 @@ ODD_ORDERS = "pipeline,independent_streams,abort_at_shutdown"
         (f"capture {EVERYTHING},default_streams,polling,custom_operators,registration", 2, None),
         ("capture nonblocking", 2, None),
         ("capture memory_kinds", 1, None),
-        ("capture call_config,one_sided", 2, "2.32"),
+        pytest.param("capture call_config,one_sided", 2, "2.32", marks=sim),
         pytest.param(f"cases every_function,{ODD_CALLS},{ODD_ORDERS}", 3, None, marks=sim),
         pytest.param("capture communicators", 3, None, marks=sim),
         pytest.param("capture grow", 3, "2.32", marks=sim),
@@ -158,8 +169,18 @@ def test_every_reduction_is_exact(launch, nccltape, ranks):
 
 
 def test_ranks_as_threads_keep_the_legacy_streams_order(launch, nccltape):
-    job = launch("workloads", "trainer").finish()
+    job = launch("workloads", "trainer,swap_in_place").finish()
     assert replay_problems(nccltape, job.trace, "--fold", "threads") == []
+
+
+@sim
+def test_a_swap_in_place_is_moved_apart_only_to_be_checked(launch, nccltape, tmp_path):
+    job = launch("workloads", "swap_in_place").finish()
+    for data, buffers in (("exact", 2), ("none", 1)):
+        assert replay(nccltape, job.trace, "--data", data, "-o", tmp_path / data).blame == []
+        rows = nccltape.dump("--rank", 0, "--call", "Send,Recv", tmp_path / data)
+        for group in (rows[:2], rows[2:]):
+            assert len({row.get("send") or row["recv"] for row in group}) == buffers
 
 
 @sim

@@ -128,18 +128,63 @@ void plan_forget_inputs(struct plan *plan, const struct plan_device *device)
     }
 }
 
+static bool meets(const GArray *spans, const struct plan_buffer *buffer)
+{
+    return buffer_is_sound(buffer) && spans_find(spans, recorded_address(buffer), buffer->size);
+}
+
 // Any number of operations may read one buffer at once, but each needs its own data in it.
 static void separate_input(struct plan *plan, struct step *step)
 {
     if (!buffer_is_sound(&step->send) || in_place(step))
         return;
-    struct plan_thread *thread = step_thread(plan, step);
     uint64_t address = recorded_address(&step->send), size = step->send.size;
-    bool shared = step->grouped && spans_find(thread->group_inputs, address, size);
+    bool shared = step->grouped && meets(step_thread(plan, step)->group_inputs, &step->send);
     if (shared || read_by_another_stream(plan, step) || !remember_input(plan, step))
         step->send = make_up(plan, step, size, address);
-    else if (step->grouped)
-        spans_add(thread->group_inputs, address, size, 0);
+}
+
+static void move_apart(struct plan *plan, struct step *step)
+{
+    uint64_t send = recorded_address(&step->send), recv = recorded_address(&step->recv);
+    if (buffer_is_sound(&step->send) && in_place(step)) {
+        uint64_t start = MIN(send, recv), end = MAX(send + step->send.size, recv + step->recv.size);
+        uint64_t moved = make_up(plan, step, end - start, start).address;
+        step->send = (struct plan_buffer){PLACE_ARENA, .address = moved + send - start,
+                                          .size = step->send.size};
+        step->recv = (struct plan_buffer){PLACE_ARENA, .address = moved + recv - start,
+                                          .size = step->recv.size};
+        return;
+    }
+    if (buffer_is_sound(&step->send))
+        step->send = make_up(plan, step, step->send.size, send);
+    if (buffer_is_sound(&step->recv))
+        step->recv = make_up(plan, step, step->recv.size, recv);
+}
+
+static void note_in_group(GArray *spans, const struct plan_buffer *buffer)
+{
+    if (buffer_is_sound(buffer))
+        spans_add(spans, recorded_address(buffer), buffer->size, 0);
+}
+
+// Where one operation of a group writes what another uses, as in a swap in place, both results are
+// undefined, also on the peers. They would be taken for wrong.
+static void separate(struct plan *plan, struct step *step, bool input_recorded)
+{
+    struct plan_thread *thread = step_thread(plan, step);
+    if (step->grouped && !plan->keeps_overlaps &&
+        (meets(thread->group_outputs, &step->send) || meets(thread->group_outputs, &step->recv) ||
+         meets(thread->group_inputs, &step->recv))) {
+        move_apart(plan, step);
+        return;
+    }
+    if (input_recorded)
+        separate_input(plan, step);
+    if (step->grouped) {
+        note_in_group(thread->group_inputs, &step->send);
+        note_in_group(thread->group_outputs, &step->recv);
+    }
 }
 
 static uint64_t saturating_product(uint64_t a, uint64_t b)
@@ -161,7 +206,6 @@ void plan_operation_buffers(struct plan *plan, const struct record *record, stru
         locate(plan, record, step, FIELD_SEND, saturating_product(segment, footprint.read));
     step->recv =
         locate(plan, record, step, FIELD_RECV, saturating_product(segment, footprint.written));
-    if (plan->data != DATA_NONE && record_has(record, FIELD_SEND) &&
-        step->type != RECORD_PUT_SIGNAL)
-        separate_input(plan, step);
+    if (plan->data != DATA_NONE && step->type != RECORD_PUT_SIGNAL)
+        separate(plan, step, record_has(record, FIELD_SEND));
 }

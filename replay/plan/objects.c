@@ -32,6 +32,7 @@ static void free_thread(void *object)
 {
     struct plan_thread *thread = object;
     g_clear_pointer(&thread->group_inputs, g_array_unref);
+    g_clear_pointer(&thread->group_outputs, g_array_unref);
     g_free(thread);
 }
 
@@ -195,6 +196,7 @@ static void define_fact(struct plan *plan, const char *name, const char *text)
 {
     if (g_str_has_prefix(name, FACT_SCRIPT_PREFIX))
         g_hash_table_insert(plan->facts, g_strdup(name), g_strdup(text));
+    plan->keeps_overlaps |= g_str_equal(name, FACT_SCRIPT_OVERLAPS);
     if (g_str_equal(name, FACT_ORIGIN))
         plan->imported = g_strcmp0(text, ORIGIN_IMPORTED) == 0;
 }

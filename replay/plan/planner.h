@@ -44,8 +44,8 @@ struct plan_graph {
 struct plan_thread {
     struct object object;
     bool in_group;
-    uint64_t group_made_up; // bytes of made-up addresses that the open group uses
-    GArray *group_inputs;   // spans
+    uint64_t group_made_up;               // bytes of made-up addresses that the open group uses
+    GArray *group_inputs, *group_outputs; // spans
     struct plan_block *allocating;
     struct plan_device *device; // of its latest call
 };
@@ -66,7 +66,7 @@ struct plan {
     struct record record;
     bool record_unread; // `record` was looked at and is still to be used
     enum data_mode data;
-    bool imported;
+    bool imported, keeps_overlaps;
     GHashTable *objects[OBJECT_KIND_LIMIT]; // by the tape's id
     GPtrArray *owned[OBJECT_KIND_LIMIT];    // by number
     GPtrArray *live_blocks;

@@ -67,9 +67,12 @@ void plan_set_grouped(struct plan_thread *thread, bool grouped)
 {
     thread->in_group = grouped;
     thread->group_made_up = 0;
-    if (!thread->group_inputs)
+    if (!thread->group_inputs) {
         thread->group_inputs = spans_new();
+        thread->group_outputs = spans_new();
+    }
     g_array_set_size(thread->group_inputs, 0);
+    g_array_set_size(thread->group_outputs, 0);
 }
 
 static int32_t argument(struct plan *plan, const struct record *record, enum field field,

@@ -68,6 +68,7 @@ static const char random_ways[] =
 "    static int uses[%u];\n" \
 "    char path[256];\n" \
 "    ncclUniqueId id;\n" \
+"    alarm(4 * seconds); // other ranks may still be starting\n" \
 "    snprintf(path, sizeof path, \"%%s.%%d.%%d\", job, number, uses[number]++);\n" \
 "    FILE *file = fopen(path, \"wx\");\n" \
 "    if (file) check(ncclGetUniqueId(&id) || !fwrite(&id, sizeof id, 1, file) || fclose(file));\n" \
@@ -167,8 +168,8 @@ static const char starting[] =
 "    signal(SIGALRM, hung);\n"
 "    setenv(\"CUDA_DEVICE_MAX_CONNECTIONS\", \"32\", 0);\n"
 "    setenv(\"NCCL_RAS_ENABLE\", \"0\", 0);\n"
-"    CHECK(cuInit(0) || cuDeviceGetCount(&gpus));\n"
-"    CHECK(cuDevicePrimaryCtxRetain(&context, local_rank % gpus) || cuCtxSetCurrent(context));\n"
+"    check(cuInit(0) || cuDeviceGetCount(&gpus));\n"
+"    check(cuDevicePrimaryCtxRetain(&context, local_rank % gpus) || cuCtxSetCurrent(context));\n"
 "    char host[32]; // ranks may share a GPU if NCCL takes them to be on different hosts\n"
 "    snprintf(host, sizeof host, \"fold%d\", rank);\n"
 "    if (local_rank >= gpus) setenv(\"NCCL_HOSTID\", host, 1);\n"
@@ -187,7 +188,7 @@ static const char starting[] =
 "    int tasks = atoi(given(\"OMPI_COMM_WORLD_SIZE\", \"SLURM_NTASKS\"));\n"
 "    if (argc > 1) seconds = atoi(argv[1]);\n"
 "    if (tasks > 1) {\n"
-"        CHECK(tasks != RANKS);\n"
+"        if (tasks != RANKS) return fprintf(stderr, \"start %d tasks\\n\", RANKS), 2;\n"
 "        rank = atoi(given(\"OMPI_COMM_WORLD_RANK\", \"SLURM_PROCID\"));\n"
 "        snprintf(job, sizeof job, \"repro-id.%s.%s\", given(\"PMIX_NAMESPACE\", \"SLURM_JOB_ID\"), given(\"\", \"SLURM_STEP_ID\"));\n"
 "        return run_rank(atoi(given(\"OMPI_COMM_WORLD_LOCAL_RANK\", \"SLURM_LOCALID\")));\n"

@@ -132,6 +132,19 @@ SCENARIO(sharded)
     }
 }
 
+// As nccl-tests does in place: what is received is undefined. Then the same the other way round.
+SCENARIO(swap_in_place)
+{
+    struct call call = job_call_of(job, 1 << 17);
+    call.recv = call.send;
+    for (int turn = 0; turn < 2; turn++) {
+        NCCL(ncclGroupStart());
+        for (int half = 0; half < 2; half++)
+            NCCL(half == turn ? SEND_TO(call, job_next(job)) : RECV_FROM(call, job_previous(job)));
+        NCCL(ncclGroupEnd());
+    }
+}
+
 // A pause of pause=N milliseconds on the host, and then one on the GPU.
 SCENARIO(pauses)
 {

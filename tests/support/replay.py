@@ -111,9 +111,6 @@ def build_reproducer(tool: Tool, trace: Path, *arguments: object) -> Path:
         *headers,
         *libraries,
     ]
-    # A sanitized simulator and injector work only in a program that is sanitized too.
-    if b"__asan_init" in machine.injector.read_bytes():
-        command.append("-fsanitize=address,undefined")
     subprocess.run(command, check=True)
     return program
 
@@ -124,9 +121,10 @@ def run_reproducer(
     *before: object,
     nccl: str | None = None,
     env: Mapping[str, str] = {},
+    seconds: int = 0,
 ) -> subprocess.CompletedProcess[str]:
     result = subprocess.run(
-        [str(word) for word in (*before, program, 20 if machine.gpu else 2)],
+        [str(word) for word in (*before, program, seconds or (20 if machine.gpu else 2))],
         env={**machine.environment(nccl), **ONE_GPU, "LSAN_OPTIONS": "detect_leaks=0", **env},
         cwd=program.parent,
         capture_output=True,

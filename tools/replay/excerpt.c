@@ -368,6 +368,8 @@ static void copy_tape(struct copier *copier, struct tape_reader *reader)
     const GPtrArray *facts = copier->part->facts;
     for (guint i = 0; facts && !copier->error && i < facts->len; i += 2)
         copier->error = tape_write_fact(copier->writer, facts->pdata[i], facts->pdata[i + 1]);
+    if (copier->selection->overlaps_matter && !copier->options->stands_alone && !copier->error)
+        copier->error = tape_write_fact(copier->writer, FACT_SCRIPT_OVERLAPS, "yes");
     struct record record;
     bool started = false;
     for (int more; !copier->error && (more = tape_read(reader, &record)); copier->position++) {

@@ -68,6 +68,9 @@ static const char *against_threads(const struct placement_request *request, stru
         return "that cannot be done under a launcher";
     if (shape.ranks > THREADS_PER_GPU_MAX * (size_t)request->crew->members[0].gpu_count)
         return "a GPU can hold at most 32 of them";
+    // In one process, whichever rank comes last does the work of all.
+    if (request->selection->stuck_in_destroy && !shape.several_ranks)
+        return "the recording hung in ncclCommDestroy, where threads would hang on another rank";
     if (shape.settings_differ)
         return "the recorded processes had different settings";
     if (nvls && *nvls && !g_str_equal(nvls, "0"))

@@ -380,6 +380,8 @@ static struct selection *selection_new(const struct cut *cut)
     const struct run *run = cut->verdict->run;
     struct selection *selection = g_new0(struct selection, 1);
     selection->run = run;
+    selection->overlaps_matter = verdict_has(cut->verdict, FINDING_BAD_BUFFER) ||
+                                 verdict_has(cut->verdict, FINDING_BUFFER_RACE);
     selection->notes = g_ptr_array_new_with_free_func(g_free);
     selection->ranks = g_new0(bool, run->rank_count);
     selection->comms = g_new0(struct chosen_comm, run->comm_count);

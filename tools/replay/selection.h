@@ -62,9 +62,11 @@ struct selection {
     bool plain_comms;
     bool captures; // else graphs are rebuilt from their launches
     bool has_payloads;
-    bool shared_threads; // some thread makes the operations of several ranks
-    bool whole;          // no rank is left out
-    bool *ranks;         // whether each is kept, by index
+    bool overlaps_matter;  // the failure may lie in how buffers overlap
+    bool stuck_in_destroy; // and the verdict says misuse
+    bool shared_threads;   // some thread makes the operations of several ranks
+    bool whole;            // no rank is left out
+    bool *ranks;           // whether each is kept, by index
     struct chosen_comm *comms;
     struct chosen_process *processes;
     uint64_t matches, matches_trimmed, largest_bytes;

@@ -79,6 +79,8 @@ void comms_note_call(struct choosing *choosing, const struct call *call)
         note_creation(choosing, call);
     if (call->type >= RECORD_GROUP_START && call->type <= RECORD_GROUP_SIMULATE)
         note_group(choosing, call);
+    if (call->type == RECORD_COMM_DESTROY && !call->returned)
+        choosing->selection->stuck_in_destroy = verdict_has(choosing->cut->verdict, FINDING_MISUSE);
     choosing->capture_failed |= call->type == RECORD_CAPTURE_END && call->result != 0;
     struct member_facts *facts = call->member ? facts_of(choosing, call->member) : NULL;
     if (!facts)
