@@ -32,6 +32,7 @@ def source_line(finding):
     return finding["calls"][0]["source"]["line"]
 
 
+@pytest.mark.sim  # real NCCL adds in another order for threads than for processes
 def test_equal_runs_whatever_their_processes(record, launch, diff, nccltape):
     threads = record()
     processes = launch("runs", "steps", ranks=3)
@@ -196,6 +197,7 @@ def test_runs_of_one_folder_and_bad_input(record, diff, nccltape, tmp_path):
     assert "cannot read" in nccltape("diff", both, tmp_path / "none", status=2).stderr
 
 
+@pytest.mark.sim
 def test_recording_against_its_replay(record, diff, nccltape, tmp_path):
     recording = record("marks=1", ranks=2)
     nccltape("replay", recording, "-o", tmp_path / "replay")
