@@ -17,6 +17,10 @@ add_project_arguments(
   '-Wvla',
   language: 'c',
 )
+# So that a prefetch for writing takes the cache line over. Older processors ignore it.
+if host_machine.cpu_family() == 'x86_64'
+  add_project_arguments('-mprfchw', language: 'c')
+endif
 root_include = include_directories('.')
 
 # Libraries

@@ -33,6 +33,8 @@ static struct event_mark *take(struct event_marks *marks)
     struct event_mark *mark = marks->spare;
     if (mark)
         marks->spare = mark->next;
+    // The collector, on another core, had it last.
+    __builtin_prefetch(marks->spare, 1);
     bool create = !mark && marks->created < EVENTS_MAX;
     marks->created += create;
     pthread_mutex_unlock(&marks->lock);

@@ -94,16 +94,22 @@ struct stream *stream_of(CUstream handle, struct gpu *gpu)
                ?: add(key, handle, gpu, legacy ? STREAM_LEGACY : STREAM_PER_THREAD, NULL);
 }
 
+// These counts are only compared with earlier values, so one that a race loses does no harm, and
+// the call path is spared a locked instruction.
+static void count(_Atomic uint64_t *counter)
+{
+    uint64_t before = atomic_load_explicit(counter, memory_order_relaxed);
+    atomic_store_explicit(counter, before + 1, memory_order_relaxed);
+}
+
 void stream_add_work(struct stream *stream)
 {
     struct gpu *gpu = stream->gpu;
     pending_add(&stream->pending);
     pending_add(&gpu->pending);
-    atomic_fetch_add_explicit(&stream->work, 1, memory_order_relaxed);
+    count(&stream->work);
     if (stream->kind != STREAM_NON_BLOCKING)
-        atomic_fetch_add_explicit(stream->kind == STREAM_LEGACY ? &gpu->legacy_work
-                                                                : &gpu->blocking_work,
-                                  1, memory_order_relaxed);
+        count(stream->kind == STREAM_LEGACY ? &gpu->legacy_work : &gpu->blocking_work);
 }
 
 // Counts the work on other streams that the legacy stream's rules make this one wait for.
@@ -126,13 +132,14 @@ bool stream_await(struct stream *stream)
 
 void stream_begin_quiet(struct stream *stream)
 {
-    stream->quiet_epoch = launches_watch();
-    stream->quiet_others = others_work(stream);
+    atomic_store_explicit(&stream->quiet_epoch, launches_watch(), memory_order_relaxed);
+    atomic_store_explicit(&stream->quiet_others, others_work(stream), memory_order_relaxed);
 }
 
 bool stream_end_quiet(struct stream *stream)
 {
-    uint64_t epoch = atomic_exchange_explicit(&stream->quiet_epoch, 0, memory_order_relaxed);
+    uint64_t epoch = stream->quiet_epoch;
+    atomic_store_explicit(&stream->quiet_epoch, 0, memory_order_relaxed);
     return epoch && epoch == launch_epoch && stream->quiet_others == others_work(stream);
 }
 
