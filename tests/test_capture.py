@@ -224,7 +224,8 @@ def test_two_copies_of_nccl(launch, machine, nccltape):
 def test_unknown_function_is_named_in_coverage(launch, machine, tmp_path):
     source, library = tmp_path / "later.c", tmp_path / "libnccl.so.2"
     source.write_text(
-        'const char *ncclGetErrorString(int code) { return ""; } int ncclTeleport(void) { return 0; }'
+        'const char *ncclGetErrorString(int code) { return ""; }'
+        "int ncclTeleport(void) { return 0; }"
     )
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
     env = {"LD_PRELOAD": f"{machine.shim} {library}"}
