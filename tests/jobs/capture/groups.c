@@ -199,7 +199,7 @@ BARE_SCENARIO(all_devices)
     count = count < DEVICES_MAX ? count : DEVICES_MAX;
     ncclComm_t comms[DEVICES_MAX];
     CUcontext contexts[DEVICES_MAX];
-    void *buffers[DEVICES_MAX];
+    void *buffers[DEVICES_MAX] = {0};
     NCCL(ncclCommInitAll(comms, count, NULL));
     job_ready();
     for (int i = 0; i < count; i++) {
