@@ -175,10 +175,14 @@ static struct finding *report(struct circles *circles, enum finding_kind kind, b
         circles->inquiry, kind, proven ? CERTAINTY_PROVEN : CERTAINTY_SUSPECT, first, summary);
     finding->replayable = true;
     describe(finding, steps);
-    finding_next(finding,
-                 is_all(steps, is_message)
-                     ? "put these sends and receives in one group, or let one side receive first"
-                     : "make the same calls, in the same order, on all ranks");
+    if (!is_all(steps, is_message))
+        finding_next(finding, "make the same calls, in the same order, on all ranks");
+    else if (first->group)
+        finding_next(finding,
+                     "check that each send of the group has its receive in the peer's group");
+    else
+        finding_next(finding,
+                     "put these sends and receives in one group, or let one side receive first");
     return finding;
 }
 
