@@ -81,7 +81,9 @@ def test_healthy_job_that_is_killed(launch, number, gap):
     for process in job.processes:
         process.send_signal(number)
         time.sleep(gap)
-    assert job.wait() == [-number] * 3
+    # Over real sockets, a rank may fail on its dead peer before its own signal comes.
+    first, *others = job.wait()
+    assert first == -number and set(others) <= {-number, 1}
     assert job.diagnose().blame == []
 
 
