@@ -6,6 +6,8 @@
 #include "tools/replay/child.h"
 #include "tools/replay/failure.h"
 
+#include <unistd.h>
+
 enum { SPLIT_NCCL = 21800 };
 // What a process with one communicator takes of a GPU's memory before any buffer.
 #define PROCESS_BYTES ((uint64_t)780 << 20)
