@@ -8,10 +8,11 @@
 enum { RULES_MAX = 16 };
 
 // Those from FLIP on damage an output.
-#define ACTIONS(X)                                                                            \
-    X(DELAY)                                                                                  \
-    X(BLOCK) X(KILL) X(FAIL) X(ASYNC) X(LAG) X(STALL) X(HANG) X(LOSE) X(FLIP) X(WRONG) X(NAN) \
-        X(NOISE)
+// clang-format off
+#define ACTIONS(X) \
+    X(DELAY) X(BLOCK) X(KILL) X(FAIL) X(ASYNC) X(LAG) X(STALL) X(HANG) X(LOSE) \
+    X(FLIP) X(WRONG) X(NAN) X(NOISE)
+// clang-format on
 
 enum action {
 #define X(name) ACTION_##name,

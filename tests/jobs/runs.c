@@ -25,7 +25,8 @@ static void compute(struct job *job, struct call call, int64_t step)
     enum { VALUES = 256 };
     float values[VALUES];
     for (int64_t i = 0; i < VALUES; i++)
-        values[i] = 1.0F / (float)(3 + (i * 7 + step * 5 + job->rank + job_number("shift", 0)) % 61);
+        values[i] =
+            1.0F / (float)(3 + (i * 7 + step * 5 + job->rank + job_number("shift", 0)) % 61);
     int64_t at = job_number("at", 3);
     if (job_faulty(job) && (step == at || (step > at && !job_number("once", 0))))
         values[VALUES / 2] *= 1 + 1.0F / (float)job_number("off", 1000000);

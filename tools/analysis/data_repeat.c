@@ -67,8 +67,8 @@ static void name_algorithms(struct finding *finding, const struct call *call,
     if (call->choice && call->choice == earlier)
         finding_detail(finding, "NCCL used %s both times.", words_choice(earlier).text);
     else if (call->choice || earlier)
-        finding_detail(finding, "NCCL used %s, and before that %s.", words_choice(call->choice).text,
-                       words_choice(earlier).text);
+        finding_detail(finding, "NCCL used %s, and before that %s.",
+                       words_choice(call->choice).text, words_choice(earlier).text);
     else if (setting)
         finding_detail(finding, "NCCL_ALGO was %s.", setting);
     else
