@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT
 from support.import_seeds import write_seeds
-from support.tapes import Tape, write_tapes
+from support.tapes import Tape, healthy, job_of, write_tapes
 
 pytestmark = pytest.mark.sim
 
@@ -85,3 +85,14 @@ def test_excess_under_a_cap(machine, nccltape, tmp_path, excess):
     for verb in "diagnose", "stats", "dump":
         result = nccltape(verb, trace, status=None, preexec_fn=cap)
         assert result.returncode != 2 or len(result.stderr.splitlines()) == 1, result.stderr
+
+
+def test_facts_that_change_in_tapes_read_side_by_side(machine, nccltape, tmp_path):
+    def program(tape):
+        for step in range(4000):
+            tape.fact("env.NCCL_MAX_CTAS", step % 3)
+        healthy(tape)
+
+    trace = write_tapes(machine, tmp_path / "trace", job_of(16, program))
+    for _ in range(5):
+        assert nccltape("diagnose", trace).stderr == ""

@@ -49,9 +49,22 @@ void tape_facts_free(void *tape_facts)
     g_free(tape);
 }
 
+// GLib can hand out an interned string that another thread is just freeing.
+static GMutex interning;
+
+static char *share_text(const char *text)
+{
+    g_mutex_lock(&interning);
+    char *shared = g_ref_string_new_intern(text);
+    g_mutex_unlock(&interning);
+    return shared;
+}
+
 static void release_text(void *text)
 {
+    g_mutex_lock(&interning);
     g_ref_string_release(text);
+    g_mutex_unlock(&interning);
 }
 
 // Most facts are the same in all tapes, so their text is shared.
@@ -62,7 +75,7 @@ static void scan_fact(struct scan *scan, const struct record *record)
     const char *text = record_bytes(record, FIELD_TEXT);
     if (!name || !text || g_strcmp0(g_hash_table_lookup(facts, name), text) == 0)
         return;
-    g_hash_table_insert(facts, g_ref_string_new_intern(name), g_ref_string_new_intern(text));
+    g_hash_table_insert(facts, share_text(name), share_text(text));
     if (g_hash_table_size(facts) > FACTS_MAX)
         scan->refusal = "a tape states more than 4,096 facts";
 }
