@@ -68,7 +68,6 @@ def test_another_version_on_one_rank(launch):
     assert "2.32.6" in str(verdict.finding)
 
 
-@pytest.mark.sim
 def test_another_setting_that_breaks_nothing_is_a_note(launch):
     job = launch("cases", "loop", ranks=3, rank_env={1: {"NCCL_CROSS_NIC": "1"}})
     verdict = job.finish().diagnose()
@@ -80,8 +79,8 @@ def test_another_setting_that_breaks_nothing_is_a_note(launch):
     "command, says",
     [
         ("straggler culprit=1 steps=8 pause=400", r"rank 1\b.*\blate|late.*rank 1\b"),
-        pytest.param("straggler rotate=1", "late|paus|wait", marks=pytest.mark.sim),
-        pytest.param("leak steps=40 culprit=0", "communicators", marks=pytest.mark.sim),
+        ("straggler rotate=1", "late|paus|wait"),
+        ("leak steps=40 culprit=0", "communicators"),
     ],
 )
 def test_lost_time_is_a_note(launch, command, says):

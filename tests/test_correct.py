@@ -60,7 +60,6 @@ def test_large_exchange_in_a_safe_order(launch):
     run_clean(launch, ["send_first"], "count=8388608")
 
 
-@pytest.mark.sim
 def test_infinities_that_pass_are_a_note(launch):
     assert run_clean(launch, ["loss_scaling"])["notes"]
 
@@ -87,7 +86,6 @@ def test_healthy_job_that_is_killed(launch, number, gap):
     assert job.diagnose().blame == []
 
 
-@pytest.mark.sim
 def test_restart_into_the_same_folder(launch):
     first = launch(*ENDLESS, ranks=3).wait_for("looping").kill()
     second = launch("cases", "loop", ranks=3, trace=first.trace).finish()
@@ -97,7 +95,6 @@ def test_restart_into_the_same_folder(launch):
     assert verdict["coverage"]["operations"] == 12
 
 
-@pytest.mark.sim
 @pytest.mark.parametrize("lost", [0, 2])
 def test_file_that_was_not_collected(launch, lost):
     job = launch("cases", "every_function", ranks=3).finish()
