@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from support.tapes import Tape
+
 SOURCE = Path(__file__).parent / "jobs" / "runs.c"
 
 
@@ -205,3 +207,14 @@ def test_recording_against_its_replay(record, diff, nccltape, tmp_path):
     assert verdict.blame == []
     assert (verdict["coverage"]["operations"], verdict["coverage"]["checksummed"]) == (2 * 13, 0)
     assert diff(record("resize=1", ranks=2), tmp_path / "replay").blame == [("call_differs", [])]
+
+
+@pytest.mark.sim
+def test_replay_of_a_run_that_numbered_its_operations_otherwise(write_trace, diff):
+    recorded, replayed = Tape(0, 1), Tape(0, 1, job=2)
+    replayed.fact("origin", "replayed")
+    for number in range(1, 5):
+        recorded.run(count=number)
+        replayed.run(count=number, original=number + 1)
+    verdict = diff(write_trace([recorded], "recorded"), write_trace([replayed], "replayed"))
+    assert (verdict.blame, verdict["coverage"]["operations"]) == ([], 4)

@@ -166,8 +166,9 @@ static int find_surplus(const struct lane_pair *pair)
 static int behind_a_hole(const struct comparing *comparing, const struct lane_pair *pair)
 {
     const struct match *a = &pair->heads[0]->match, *b = &pair->heads[1]->match;
-    for (int side = 0; side < 2 && !pair->begun; side++) {
-        // A replay may begin anywhere, and numbers its calls from there.
+    for (int side = 0; side < 2 && !pair->begun && !pair->same_length; side++) {
+        // A replay of a part may begin anywhere, and numbers its calls from there. That of a whole
+        // lane may be of another run, whose threads took their numbers in another order.
         const struct call *replayed = (side ? b : a)->first, *recorded = (side ? a : b)->first;
         if (comparing->replayed[side] && !comparing->replayed[!side] && replayed->original &&
             recorded->rank && replayed->rank && recorded->rank->number == replayed->rank->number)
