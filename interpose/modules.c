@@ -139,9 +139,10 @@ uint64_t modules_generation(void)
 // Unlike dlopen(), this does not depend on who calls it, so it is safe to wrap.
 __attribute__((visibility("default"))) int dlclose(void *handle)
 {
-    static int (*_Atomic next)(void *);
+    static int (*_Atomic found)(void *);
+    int (*next)(void *) = found;
     if (!next)
-        next = dlsym(RTLD_NEXT, "dlclose");
+        found = next = dlsym(RTLD_NEXT, "dlclose");
     int result = next(handle);
     closes++;
     return result;
