@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from support.job import wait_until
 from support.scenarios import scenario_names
 
 # These need a certain kind of rank, and have tests of their own.
@@ -66,6 +67,8 @@ def test_infinities_that_pass_are_a_note(launch):
 
 def test_running_job(launch):
     job = launch(*ENDLESS, ranks=3).wait_for("looping")
+    # A simulated job gets this far before its first flush.
+    wait_until(lambda: sum(tape.stat().st_size > 0 for tape in job.trace.glob("*.tape")) == 3)
     for _ in range(3):
         assert job.diagnose().blame == []
     assert job.running == [0, 1, 2]
