@@ -162,7 +162,8 @@ def test_case_d_rounds_that_differ(launch, nccltape, machine):
 
 
 def test_case_e_a_killed_peer(launch, nccltape, machine):
-    job = launch("cases", "loop", "steps=-1", "pause=5").wait_for("looping").kill(1).hang()
+    # Killed in a pause: an operation that its peer dies in may or may not finish.
+    job = launch("cases", "loop", "steps=-1", "pause=900").wait_for("looping").kill(1).hang()
     recorded = job.diagnose().finding
     verdict = replay(nccltape, job.trace, "--timeout", patience(machine))
     assert (verdict["outcome"], verdict["reproduced"]) == ("hung", True)
