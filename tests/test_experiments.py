@@ -165,7 +165,8 @@ def test_case_e_a_killed_peer(launch, nccltape, machine):
     # Killed in a pause: an operation that its peer dies in may or may not finish.
     job = launch("cases", "loop", "steps=-1", "pause=900").wait_for("looping").kill(1).hang()
     recorded = job.diagnose().finding
-    verdict = replay(nccltape, job.trace, "--timeout", patience(machine))
+    # A rank reads as dead only if the others waited well beyond its last heartbeat.
+    verdict = replay(nccltape, job.trace, "--timeout", 6)
     assert (verdict["outcome"], verdict["reproduced"]) == ("hung", True)
     assert verdict.blame == [("rank_absent", [1])] and "died" in verdict.finding["summary"]
     [stuck] = verdict["stuck"]
