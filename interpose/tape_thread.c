@@ -19,6 +19,7 @@ enum {
     DRAIN_MILLISECONDS = 10,
     RETRY_MILLISECONDS = 500,
     FINISH_MILLISECONDS = 2000,
+    PRINT_MILLISECONDS = 500,
     TOUCH_MILLISECONDS = 1000,
 };
 
@@ -30,7 +31,7 @@ static struct {
     bool behind; // the last flush failed
     struct requests finish;
     _Atomic int failure;
-    _Atomic bool given_up, reported;
+    _Atomic bool given_up, reported, printed;
 } tape;
 
 static void note_failure(int error)
@@ -50,6 +51,7 @@ void tape_thread_report(void)
                   tape.failure ? strerror(-tape.failure) : "records come faster than it takes them",
                   tape.given_up ? "the job goes on unrecorded"
                                 : "the job goes on, and its trace may have a gap");
+    tape.printed = true;
 }
 
 // The file is opened for each flush: that notices a vanished folder, and on NFS it is what shows
@@ -194,4 +196,7 @@ void tape_thread_finish(void)
     if (!requests_ask(&tape.finish, FINISH_MILLISECONDS))
         note_failure(-ETIMEDOUT);
     tape_thread_report();
+    // The collector may have taken the warning and not yet written it, and exit would cut it off.
+    for (int waited = 0; tape.reported && !tape.printed && waited < PRINT_MILLISECONDS; waited++)
+        usleep(1000);
 }
