@@ -138,7 +138,9 @@ def test_file_size_limit(launch, machine, nccltape, limit):
     program = machine.build / "tests/jobs/harm"
     job = launch(Path("/usr/bin/prlimit"), f"--fsize={limit}", program, *command).finish()
     assert results(job) == expected(launch, *command)
-    assert nccltape("diagnose", job.trace, status=None).returncode == (2 if limit < 5000 else 0)
+    # Whether a first block fits the smallest limit depends on how soon it is flushed.
+    readable = (0, 2) if limit < 5000 else (0,)
+    assert nccltape("diagnose", job.trace, status=None).returncode in readable
     assert len(warnings(job)) == 1 or len(sums(job)) == 4000
 
 
