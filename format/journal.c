@@ -1,240 +1,234 @@
 #include "format/journal.h"
-#include "format/encoder.h"
 #include "format/flat.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <linux/magic.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
-#include <unistd.h>
-
-enum {
-    RING_BYTES_MAX = 8 << 20,
-    RING_BYTES_MIN = 256 << 10,
-    // NCCL needs the same tmpfs, which in a container may have only 64 MiB for eight ranks.
-    FREE_SPACE_SHARE = 128,
-    CREATE_TRIES = 16,
-};
+#include <time.h>
 
 enum { LINE_WORDS = 8, PREFETCH_WORDS = 16 * LINE_WORDS };
+enum { MAIN_SLACK = 8192, LANE_SLACK = 128, MAIN_TO_LANE = 16 };
 
-// An entry is one word, written last, and a flat record. The word holds the type, the entry's
-// length, and a stamp made from its position, which stale words of earlier laps do not match.
-enum { TYPE_BITS = 8, LENGTH_BITS = 16, STAMP_SHIFT = TYPE_BITS + LENGTH_BITS };
+// An entry is a label, written last, a time and a flat record. The label holds the type, the
+// entry's length, and a seal made from its position, which stale words of earlier laps lack. The
+// time is twice the clock, plus 1 if the record is timed.
+enum { ENTRY_LABEL, ENTRY_TIME, ENTRY_RECORD };
+enum { TYPE_BITS = 8, LENGTH_BITS = 16, SEAL_SHIFT = TYPE_BITS + LENGTH_BITS };
 
-_Static_assert(RECORD_LIMIT <= 1 << TYPE_BITS, "an entry holds every type");
-_Static_assert(sizeof(struct journal_header) <= JOURNAL_HEADER_SIZE, "the header fits");
+_Static_assert(RECORD_LIMIT <= 1 << TYPE_BITS, "a label holds every type");
+_Static_assert(MAIN_SLACK < 1 << LENGTH_BITS, "a label holds every length");
+_Static_assert(RECORD_BYTES_MAX / sizeof(uint64_t) + 2 * FIELD_LIMIT < MAIN_SLACK,
+               "the main ring takes every valid record");
 
-static uint64_t stamp(uint64_t tape_id, uint64_t position)
+static uint64_t seal(const struct journal *journal, uint64_t position)
 {
-    return ((tape_id + position) * 0x9e3779b97f4a7c15) >> STAMP_SHIFT;
+    return ((journal->tape_id + position) * 0x9e3779b97f4a7c15) >> SEAL_SHIFT;
 }
 
-const char *journal_directory(void)
+static struct journal_ring measure_ring(struct journal_shape shape, unsigned ring)
 {
-    const char *directory = secure_getenv("NCCLTAPE_JOURNAL_DIR");
-    return directory && *directory ? directory : "/dev/shm";
+    if (ring == JOURNAL_MAIN)
+        return (struct journal_ring){NULL, shape.main_words, MAIN_SLACK};
+    return shape.lanes ? (struct journal_ring){NULL, shape.main_words / MAIN_TO_LANE, LANE_SLACK}
+                       : (struct journal_ring){0};
 }
 
-static void *map_again(char *ring, size_t bytes, int fd)
+size_t journal_bytes(struct journal_shape shape)
 {
-    // With an old size of 0, mremap() maps the same pages again. QEMU cannot, so a file avoids it.
-    if (fd < 0)
-        return mremap(ring, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, ring + bytes);
-    return mmap(ring + bytes, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
-                JOURNAL_HEADER_SIZE);
+    size_t words = 0;
+    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++)
+        words += measure_ring(shape, ring).size + measure_ring(shape, ring).slack;
+    return sizeof(struct journal_header) + words * sizeof(uint64_t);
 }
 
-static int map_journal(struct journal *journal, int fd, size_t ring_bytes)
+struct journal journal_at(struct journal_header *header)
 {
-    size_t first = JOURNAL_HEADER_SIZE + ring_bytes, whole = first + ring_bytes;
-    char *base = mmap(NULL, whole, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (base == MAP_FAILED)
-        return -errno;
-    int flags = MAP_SHARED | MAP_FIXED | (fd < 0 ? MAP_ANONYMOUS : 0);
-    // A child must not keep the mapping, as that would keep the owner's lock alive.
-    if (mmap(base, first, PROT_READ | PROT_WRITE, flags, fd, 0) == MAP_FAILED ||
-        map_again(base + JOURNAL_HEADER_SIZE, ring_bytes, fd) == MAP_FAILED ||
-        madvise(base, whole, MADV_DONTFORK)) {
-        int error = -errno;
-        munmap(base, whole);
-        return error;
+    struct journal journal = {header, header->tape_id, header->started_at, {{0}}};
+    uint64_t *words = (uint64_t *)(header + 1);
+    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++) {
+        journal.rings[ring] = measure_ring(header->shape, ring);
+        journal.rings[ring].words = words;
+        words += journal.rings[ring].size + journal.rings[ring].slack;
     }
-    journal->header = (struct journal_header *)base;
-    journal->ring = (uint64_t *)(base + JOURNAL_HEADER_SIZE);
-    journal->ring_words = ring_bytes / sizeof(uint64_t);
-    return 0;
+    return journal;
 }
 
-static int choose_ring_size(size_t *ring_bytes)
+static uint64_t *entry_at(const struct journal *journal, unsigned ring, uint64_t position)
 {
-    struct statfs space;
-    struct rlimit limit;
-    if (statfs(journal_directory(), &space) || getrlimit(RLIMIT_FSIZE, &limit))
-        return -errno;
-    // Pages of a disk file can make the thread that touches them wait.
-    if (space.f_type != TMPFS_MAGIC)
-        return -EMEDIUMTYPE;
-    // A tmpfs with no size reports no blocks at all.
-    uint64_t share =
-        space.f_blocks ? space.f_bavail * (uint64_t)space.f_bsize / FREE_SPACE_SHARE : UINT64_MAX;
-    for (*ring_bytes = RING_BYTES_MAX; *ring_bytes >= RING_BYTES_MIN; *ring_bytes /= 2)
-        if (*ring_bytes <= share && JOURNAL_HEADER_SIZE + *ring_bytes <= limit.rlim_cur)
-            return 0;
-    return share < RING_BYTES_MIN ? -ENOSPC : -EFBIG;
+    return journal->rings[ring].words + (position & (journal->rings[ring].size - 1));
 }
 
-// The lock lasts as long as the mapping, so the job may close what descriptors it likes. -EAGAIN if
-// another process has taken the new file for a dead one's.
-static int lock_as_owner(int fd)
+uint64_t journal_clock(void)
 {
-    struct flock lock = {.l_type = F_WRLCK, .l_start = JOURNAL_LOCK_OWNER, .l_len = 1};
-    struct stat status;
-    if (fcntl(fd, F_OFD_SETLK, &lock) || fstat(fd, &status))
-        return -errno;
-    return status.st_nlink ? 0 : -EAGAIN;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-static int map_file(struct journal *journal, unsigned mode)
+static uint64_t time_since_start(const struct journal *journal, uint64_t clock)
 {
-    size_t ring_bytes = 0;
-    int error = choose_ring_size(&ring_bytes);
-    if (error)
-        return error;
-    if (snprintf(journal->path, sizeof(journal->path),
-                 "%s/" JOURNAL_PREFIX "%016" PRIx64 JOURNAL_SUFFIX, journal_directory(),
-                 journal->tape_id) >= (int)sizeof(journal->path))
-        return -ENAMETOOLONG;
-    int fd = open(journal->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (fd < 0)
-        return -errno;
-    error = lock_as_owner(fd);
-    // Reserving the pages now keeps a full tmpfs from raising SIGBUS later.
-    if (!error)
-        error = -posix_fallocate(fd, 0, (off_t)(JOURNAL_HEADER_SIZE + ring_bytes));
-    if (!error)
-        error = map_journal(journal, fd, ring_bytes);
-    if (error)
-        unlink(journal->path);
-    close(fd);
-    return error;
+    return (clock - journal->started_at) / 1000;
 }
 
-int journal_create(struct journal *journal, const char *tape_path, unsigned tape_mode,
-                   int *fallback)
+uint64_t journal_time(const struct journal *journal)
 {
-    *fallback = -EAGAIN;
-    for (int tries = 0; *fallback == -EAGAIN && tries < CREATE_TRIES; tries++) {
-        journal->tape_id = tape_id_new();
-        *fallback = map_file(journal, tape_mode);
-    }
-    if (*fallback) {
-        journal->path[0] = '\0';
-        int error = map_journal(journal, -1, RING_BYTES_MAX);
-        if (error)
-            return error;
-    }
-    struct journal_header *header = journal->header;
-    header->tape_id = journal->tape_id;
-    header->ring_words = journal->ring_words;
-    header->tape_mode = tape_mode;
-    memccpy(header->tape_path, tape_path, '\0', sizeof(header->tape_path) - 1);
-    atomic_store(&header->magic, JOURNAL_MAGIC);
-    return 0;
+    return time_since_start(journal, journal_clock());
 }
 
-void journal_warm(struct journal *journal)
-{
-    // MADV_POPULATE_WRITE, which older headers lack.
-    enum { POPULATE_WRITE = 23 };
-    madvise(journal->ring, journal->ring_words * sizeof(*journal->ring), POPULATE_WRITE);
-}
+// Adding
 
-static bool add_within(struct journal *journal, const struct record *record, uint64_t capacity)
+#define NO_ROOM UINT64_MAX
+
+// The position of `length` new words, within `eighths` of the ring.
+static uint64_t reserve(const struct journal *journal, unsigned ring, unsigned eighths,
+                        uint64_t length)
 {
-    struct journal_header *header = journal->header;
-    uint64_t length = 1 + flat_words(record);
-    if (length >= 1 << LENGTH_BITS)
-        return false;
-    uint64_t position = atomic_load_explicit(&header->head, memory_order_relaxed);
+    struct journal_ends *ends = &journal->header->ends[ring];
+    if (length > journal->rings[ring].slack)
+        return NO_ROOM;
+    uint64_t position = atomic_load_explicit(&ends->head, memory_order_relaxed);
     do {
-        uint64_t tail = atomic_load_explicit(&header->tail, memory_order_acquire);
-        if (position + length > tail + capacity)
-            return false;
-    } while (!atomic_compare_exchange_weak_explicit(&header->head, &position, position + length,
-                                                    memory_order_relaxed, memory_order_relaxed));
+        uint64_t tail = atomic_load_explicit(&ends->tail, memory_order_acquire);
+        if (position + length > tail + journal->rings[ring].size / 8 * eighths)
+            return NO_ROOM;
+    } while (!atomic_compare_exchange_weak_explicit(&ends->head, &position, position + length,
+                                                    memory_order_acq_rel, memory_order_relaxed));
+    return position;
+}
 
-    uint64_t *entry = journal->ring + (position & (journal->ring_words - 1));
+// To the thread's lane, or else within `eighths` of the main ring.
+static bool add_entry(const struct journal *journal, const struct record *record, uint32_t thread,
+                      bool timed, unsigned eighths)
+{
+    uint64_t time = 2 * journal_clock() + timed, length = ENTRY_RECORD + flat_words(record);
+    unsigned ring = 1 + thread % JOURNAL_LANES;
+    uint64_t position = thread ? reserve(journal, ring, 8, length) : NO_ROOM;
+    if (position == NO_ROOM)
+        position = reserve(journal, ring = JOURNAL_MAIN, eighths, length);
+    if (position == NO_ROOM)
+        return false;
+
+    uint64_t *entry = entry_at(journal, ring, position);
     // The next entries' lines were last read by the thread that empties the ring, on another core.
     for (uint64_t ahead = 0; ahead < MIN(length, PREFETCH_WORDS); ahead += LINE_WORDS)
         __builtin_prefetch(entry + PREFETCH_WORDS + ahead, 1);
-    flat_put(entry + 1, record);
-    uint64_t word =
-        stamp(journal->tape_id, position) << STAMP_SHIFT | length << TYPE_BITS | record->type;
-    __atomic_store_n(entry, word, __ATOMIC_RELEASE);
+    entry[ENTRY_TIME] = time;
+    flat_put(entry + ENTRY_RECORD, record);
+    uint64_t label = seal(journal, position) << SEAL_SHIFT | length << TYPE_BITS | record->type;
+    __atomic_store_n(entry + ENTRY_LABEL, label, __ATOMIC_RELEASE);
     return true;
 }
 
-// Waits for half the ring to be free, so that an overloaded writer leaves few gaps, not many.
-static bool close_gap(struct journal *journal)
+// Waits for half the main ring to be free, so that an overloaded writer leaves few gaps, not many.
+static bool close_gap(const struct journal *journal)
 {
     uint64_t dropped = atomic_load(&journal->header->dropped);
     struct record gap;
     record_init_gap(&gap, REASON_NO_ROOM);
     record_set(&gap, FIELD_COUNT, dropped);
-    if (!add_within(journal, &gap, journal->ring_words / 2))
+    if (!add_entry(journal, &gap, 0, false, 4))
         return false;
     // If another thread got here too, the next record closes the gap once more, which is harmless.
     atomic_compare_exchange_strong(&journal->header->dropped, &dropped, 0);
     return true;
 }
 
-bool journal_add(struct journal *journal, const struct record *record)
+bool journal_add(const struct journal *journal, const struct record *record, uint32_t thread,
+                 bool timed)
 {
     _Atomic uint64_t *dropped = &journal->header->dropped;
-    bool added;
     // Later records make no sense without their definitions, so those have the last eighth.
-    if (record_class(record) == CLASS_DEFINITION || record->type == RECORD_RETIRE)
-        added = add_within(journal, record, journal->ring_words);
-    else
-        added = (!atomic_load_explicit(dropped, memory_order_relaxed) || close_gap(journal)) &&
-                add_within(journal, record, journal->ring_words / 8 * 7);
+    bool vital = record_class(record) == CLASS_DEFINITION || record->type == RECORD_RETIRE;
+    bool added = (vital || !*dropped || close_gap(journal)) &&
+                 add_entry(journal, record, thread, timed, vital ? 8 : 7);
     if (!added)
         atomic_fetch_add(dropped, 1);
     return added;
 }
 
-size_t journal_parse(uint64_t tape_id, uint64_t position, const uint64_t *words, size_t count,
-                     struct record *record)
+// Reading
+
+static struct journal_positions heads(const struct journal *journal)
 {
-    uint64_t word = __atomic_load_n(words, __ATOMIC_ACQUIRE);
-    size_t length = (word >> TYPE_BITS) % (1 << LENGTH_BITS);
-    bool whole = word >> STAMP_SHIFT == stamp(tape_id, position) && length >= 1 &&
-                 length <= count &&
-                 flat_get(words + 1, length - 1, word % (1 << TYPE_BITS), record);
+    struct journal_positions positions;
+    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++)
+        positions.in[ring] = journal->header->ends[ring].head;
+    return positions;
+}
+
+void journal_look(const struct journal *journal, struct journal_cursor *cursor, bool last)
+{
+    cursor->sure = heads(journal);
+    cursor->seen = heads(journal);
+    cursor->last = last;
+}
+
+// 0 unless a complete entry starts at the cursor.
+static uint64_t length_at(const struct journal *journal, const struct journal_cursor *cursor,
+                          unsigned ring)
+{
+    uint64_t position = cursor->at.in[ring];
+    uint64_t label = __atomic_load_n(entry_at(journal, ring, position), __ATOMIC_ACQUIRE);
+    uint64_t length = (label >> TYPE_BITS) % (1 << LENGTH_BITS);
+    bool whole = label >> SEAL_SHIFT == seal(journal, position) && length > ENTRY_RECORD &&
+                 length <= MIN(journal->rings[ring].slack, cursor->seen.in[ring] - position);
     return whole ? length : 0;
 }
 
-bool journal_read(const struct journal *journal, uint64_t *position, struct record *record)
+// The ring whose next entry is the earliest, or -1. Entries that wait behind one in its ring took
+// their places after its time was read, so whatever must follow them is later than it too.
+static int earliest_ring(const struct journal *journal, struct journal_cursor *cursor)
 {
-    const uint64_t *entry = journal->ring + (*position & (journal->ring_words - 1));
-    size_t length = journal_parse(journal->tape_id, *position, entry, journal->ring_words, record);
-    *position += length;
-    return length > 0;
+    int earliest = -1;
+    uint64_t earliest_time = 0;
+    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++) {
+        uint64_t *at = &cursor->at.in[ring];
+        // A thread that died while adding left a hole. It had not yet made its call, so nothing is
+        // lost with it.
+        for (; *at < cursor->seen.in[ring] && !length_at(journal, cursor, ring); ++*at)
+            if (!cursor->last)
+                return -1;
+        if (*at == cursor->seen.in[ring])
+            continue;
+        uint64_t time = entry_at(journal, ring, *at)[ENTRY_TIME];
+        if (earliest < 0 || time < earliest_time) {
+            earliest = (int)ring;
+            earliest_time = time;
+        }
+    }
+    return earliest;
 }
 
-void journal_release(struct journal *journal, uint64_t position, struct tape_position tape)
+bool journal_read(const struct journal *journal, struct journal_cursor *cursor,
+                  struct record *record)
+{
+    int ring = earliest_ring(journal, cursor);
+    if (ring < 0 || (cursor->at.in[ring] >= cursor->sure.in[ring] && !cursor->last))
+        return false;
+    const uint64_t *entry = entry_at(journal, (unsigned)ring, cursor->at.in[ring]);
+    uint64_t length = length_at(journal, cursor, (unsigned)ring);
+    cursor->at.in[ring] += length;
+    if (!flat_get(entry + ENTRY_RECORD, length - ENTRY_RECORD,
+                  entry[ENTRY_LABEL] % (1 << TYPE_BITS), record))
+        record_init_gap(record, REASON_DAMAGE);
+    else if (entry[ENTRY_TIME] % 2)
+        record_set(record, FIELD_TIME, time_since_start(journal, entry[ENTRY_TIME] / 2));
+    return true;
+}
+
+uint64_t journal_words_read(const struct journal_cursor *cursor)
+{
+    uint64_t words = 0;
+    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++)
+        words += cursor->at.in[ring];
+    return words;
+}
+
+void journal_release(const struct journal *journal, const struct journal_cursor *cursor,
+                     struct tape_position tape)
 {
     struct journal_header *header = journal->header;
     uint32_t index = !atomic_load(&header->saved_index);
-    header->saved[index] = (struct journal_saved){position, tape};
+    header->saved[index] = (struct journal_saved){cursor->at, tape};
     atomic_store(&header->saved_index, index);
-    atomic_store(&header->tail, position);
+    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++)
+        atomic_store(&header->ends[ring].tail, cursor->at.in[ring]);
 }

@@ -1,5 +1,8 @@
-// The journal: a ring in shared memory that many threads add records to and one thread empties.
+// The journal: rings in shared memory that many threads add records to and one thread empties.
 // What has been added outlives the process, whenever it is killed.
+//
+// Any thread may use the main ring. The others are lanes, which spare threads from passing cache
+// lines back and forth. Each entry has the time of its adding, by which the rings are merged.
 #pragma once
 
 #include "format/layout.h"
@@ -9,65 +12,90 @@
 #include <stdatomic.h>
 
 // Journals never leave their host, but another build may find them. Change this with the layout.
-#define JOURNAL_MAGIC 0x314c4e524a544e89
-#define JOURNAL_PREFIX "nccltape-"
-#define JOURNAL_SUFFIX ".journal"
+#define JOURNAL_MAGIC 0x324c4e524a544e89
 
-enum { JOURNAL_HEADER_SIZE = 64 * 1024 }; // a whole page on every machine
+enum { JOURNAL_MAIN, JOURNAL_LANES = 8, JOURNAL_RINGS = 1 + JOURNAL_LANES };
 
-// Bytes of the file that are locked: by its owner for life, and by whoever is recovering it.
-enum { JOURNAL_LOCK_OWNER, JOURNAL_LOCK_RECOVERY };
+// A position counts a ring's words since the start, and never wraps.
+struct journal_positions {
+    uint64_t in[JOURNAL_RINGS];
+};
 
-// Positions count words since the start, and never wrap.
+struct journal_shape {
+    uint64_t main_words; // a power of two
+    uint64_t lanes;      // JOURNAL_LANES, or 0
+};
+
 struct journal_header {
     _Atomic uint64_t magic;
     uint64_t tape_id;
-    uint64_t ring_words; // a power of two
+    uint64_t started_at; // by journal_clock()
+    struct journal_shape shape;
     uint32_t tape_mode;
     char tape_path[PATH_MAX];
     // How far the tape has got. Two copies, so that one is whole whenever the process dies.
     _Atomic uint32_t saved_index;
     struct journal_saved {
-        uint64_t tail;
+        struct journal_positions tails;
         struct tape_position tape;
     } saved[2];
-    _Alignas(64) _Atomic uint64_t tail;
-    _Atomic uint64_t dropped; // since the last record that fitted
-    _Alignas(64) _Atomic uint64_t head;
+    _Alignas(64) _Atomic uint64_t dropped; // since the last record that fitted
     // The last TIME at which the process was seen to run, or 0. It dates a kill.
     _Alignas(64) _Atomic uint64_t alive_at;
+    // Processors fetch cache lines in pairs.
+    struct journal_ends {
+        _Alignas(128) _Atomic uint64_t head;
+        _Atomic uint64_t tail;
+    } ends[JOURNAL_RINGS];
 };
 
-// `ring` is mapped twice in a row, so that no entry is split at its end.
+// An entry that starts near the end runs on into `slack` more words, so that none is split.
+struct journal_ring {
+    uint64_t *words;
+    uint64_t size, slack;
+};
+
 struct journal {
     struct journal_header *header;
-    uint64_t *ring;
-    uint64_t ring_words;
-    uint64_t tape_id;
-    char path[PATH_MAX]; // empty if the journal is in private memory
+    uint64_t tape_id, started_at;
+    struct journal_ring rings[JOURNAL_RINGS]; // a lane that is not there has size 0
 };
 
-// Where journals are kept on this host.
-const char *journal_directory(void);
+// Of the header and the rings, which lie in one piece.
+size_t journal_bytes(struct journal_shape shape);
 
-// Falls back to private memory, with the cause in *fallback, if no file can be had on a tmpfs.
-// Returns 0 or -errno.
-int journal_create(struct journal *journal, const char *tape_path, unsigned tape_mode,
-                   int *fallback);
+// `header` begins that piece, and has its shape, id and start.
+struct journal journal_at(struct journal_header *header);
 
-// Takes the ring's page faults now, where Linux can, and not in the threads that add records.
-void journal_warm(struct journal *journal);
+// Nanoseconds of the monotonic clock.
+uint64_t journal_clock(void);
+
+// The value for a TIME field.
+uint64_t journal_time(const struct journal *journal);
 
 // Never waits. False if there was no room; a GAP then precedes the next record that fits.
-bool journal_add(struct journal *journal, const struct record *record);
+// `thread` picks a lane, or is 0 for the main ring. A `timed` record is read back with a TIME.
+bool journal_add(const struct journal *journal, const struct record *record, uint32_t thread,
+                 bool timed);
 
-// The record at *position, advancing it; false if none is complete there yet.
-bool journal_read(const struct journal *journal, uint64_t *position, struct record *record);
+struct journal_cursor {
+    struct journal_positions at;
+    // Whatever was added before an entry short of `sure` is short of `seen`.
+    struct journal_positions sure, seen;
+    bool last; // no entry that is incomplete now will be completed
+};
 
-// Frees the ring up to `position`, which the tape now holds.
-void journal_release(struct journal *journal, uint64_t position, struct tape_position tape);
+// Lets journal_read() go as far as there is now.
+void journal_look(const struct journal *journal, struct journal_cursor *cursor, bool last);
 
-// Parses the entry at the start of `words`, which stood at `position`. Returns its length in
-// words, or 0 if it is incomplete.
-size_t journal_parse(uint64_t tape_id, uint64_t position, const uint64_t *words, size_t count,
-                     struct record *record);
+// The next record; false if it cannot be told yet which that is. If one journal_add() returned
+// before another began, their records come in that order.
+bool journal_read(const struct journal *journal, struct journal_cursor *cursor,
+                  struct record *record);
+
+// In all rings, since the start.
+uint64_t journal_words_read(const struct journal_cursor *cursor);
+
+// Frees what has been read, which the tape now holds.
+void journal_release(const struct journal *journal, const struct journal_cursor *cursor,
+                     struct tape_position tape);

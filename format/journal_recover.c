@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -16,7 +17,6 @@
 
 // A dead journal that cannot be read, or whose tape cannot be written, goes after this long.
 enum { KEEP_SECONDS = 24 * 60 * 60 };
-enum { RING_WORDS_LIMIT = 1 << 24 };
 
 // Returns a descriptor of the next journal that belongs to either user, or -1.
 static int open_next(DIR *directory, uid_t other_owner, int access, const char **name,
@@ -44,34 +44,51 @@ static bool owner_is_alive(int fd)
     return fcntl(fd, F_OFD_GETLK, &lock) || lock.l_type != F_UNLCK;
 }
 
-static int copy_ring(int fd, const struct journal_header *header, struct found_journal *journal)
+static bool copy_words(int fd, const struct journal *copy, uint64_t *words, size_t count)
+{
+    size_t bytes = count * sizeof(*words);
+    return pread(fd, words, bytes, (char *)words - (char *)copy->header) == (ssize_t)bytes;
+}
+
+// Only what the tape lacks, which is mostly a small part.
+static bool copy_ring(int fd, const struct found_journal *journal, unsigned index)
+{
+    const struct journal *copy = &journal->copy;
+    const struct journal_ring *ring = &copy->rings[index];
+    uint64_t tail = journal->saved.tails.in[index], head = copy->header->ends[index].head;
+    if (head < tail || head - tail > ring->size)
+        return false;
+    uint64_t from = tail & (ring->size - 1), to = from + head - tail;
+    return head == tail ||
+           (copy_words(fd, copy, ring->words + from, MIN(to, ring->size + ring->slack) - from) &&
+            copy_words(fd, copy, ring->words, to - MIN(to, ring->size)));
+}
+
+static int copy_rings(int fd, const struct journal_header *header, struct found_journal *journal)
 {
     journal->saved = header->saved[header->saved_index % 2];
-    journal->dropped = header->dropped;
     if (header->alive_at)
         (void)snprintf(journal->alive_at, sizeof(journal->alive_at), "%" PRIu64, header->alive_at);
-    uint64_t count = header->head - journal->saved.tail;
-    if (!header->ring_words || header->ring_words > RING_WORDS_LIMIT || count > header->ring_words)
+    uint64_t words = header->shape.main_words;
+    if (words < JOURNAL_MAIN_WORDS_MIN || words > JOURNAL_MAIN_WORDS_MAX || !powerof2(words))
         return -EBADMSG;
-    journal->words = calloc(count + 1, sizeof(uint64_t));
-    if (!journal->words)
+    // Pages that nothing is copied to take no memory.
+    struct journal_header *image = mmap(NULL, journal_bytes(header->shape), PROT_READ | PROT_WRITE,
+                                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (image == MAP_FAILED)
         return -ENOMEM;
-    while (journal->word_count < count) {
-        uint64_t from = (journal->saved.tail + journal->word_count) % header->ring_words;
-        size_t words = MIN(count - journal->word_count, header->ring_words - from);
-        if (pread(fd, journal->words + journal->word_count, words * sizeof(uint64_t),
-                  (off_t)(JOURNAL_HEADER_SIZE + from * sizeof(uint64_t))) !=
-            (ssize_t)(words * sizeof(uint64_t)))
+    journal->copy = journal_at(memcpy(image, header, sizeof(*header)));
+    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++)
+        if (!copy_ring(fd, journal, ring))
             return -EBADMSG;
-        journal->word_count += words;
-    }
     return 0;
 }
 
 static void clear(struct found_journal *journal)
 {
     free(journal->tape_path);
-    free(journal->words);
+    if (journal->copy.header)
+        munmap(journal->copy.header, journal_bytes(journal->copy.header->shape));
 }
 
 static int load(int fd, struct found_journal *journal, unsigned *tape_mode)
@@ -86,7 +103,7 @@ static int load(int fd, struct found_journal *journal, unsigned *tape_mode)
     journal->tape_path = strndup(header.tape_path, sizeof(header.tape_path) - 1);
     int error = journal->tape_path ? 0 : -ENOMEM;
     if (!error && !journal->alive)
-        error = copy_ring(fd, &header, journal);
+        error = copy_rings(fd, &header, journal);
     if (error)
         clear(journal);
     return error;
@@ -123,29 +140,24 @@ void journals_free(struct found_journal *journals, size_t count)
     free(journals);
 }
 
-bool found_journal_read(const struct found_journal *journal, size_t *cursor, struct record *record)
+bool found_journal_read(const struct found_journal *journal, struct found_cursor *cursor,
+                        struct record *record)
 {
-    // A thread that died inside journal_add() left a hole, with others' whole entries after it.
-    // It had not yet made its call, so nothing is lost with it.
-    while (*cursor < journal->word_count) {
-        size_t length =
-            journal_parse(journal->tape_id, journal->saved.tail + *cursor, journal->words + *cursor,
-                          journal->word_count - *cursor, record);
-        *cursor += MAX(length, 1);
-        if (length)
-            return true;
+    if (!cursor->entries.last) {
+        cursor->entries.at = journal->saved.tails;
+        journal_look(&journal->copy, &cursor->entries, true);
     }
-    if (*cursor == journal->word_count && *journal->alive_at) {
-        ++*cursor;
-        record_init_fact(record, FACT_ALIVE_AT, journal->alive_at);
+    if (journal_read(&journal->copy, &cursor->entries, record))
         return true;
+    if (*journal->alive_at && !cursor->told_time) {
+        record_init_fact(record, FACT_ALIVE_AT, journal->alive_at);
+        return cursor->told_time = true;
     }
-    if (*cursor > journal->word_count + 1 || !journal->dropped)
+    if (!journal->copy.header->dropped || cursor->told_gap)
         return false;
-    *cursor = journal->word_count + 2;
     record_init_gap(record, REASON_NO_ROOM);
-    record_set(record, FIELD_COUNT, journal->dropped);
-    return true;
+    record_set(record, FIELD_COUNT, journal->copy.header->dropped);
+    return cursor->told_gap = true;
 }
 
 // Another file may have taken the tape's name since.
@@ -162,7 +174,8 @@ static int append_records(int fd, const struct found_journal *journal)
     struct encoder *encoder = encoder_new(journal->tape_id, journal->saved.tape, 0);
     int error = encoder ? 0 : -ENOMEM;
     struct record record;
-    for (size_t cursor = 0; !error && found_journal_read(journal, &cursor, &record);)
+    struct found_cursor cursor = {0};
+    while (!error && found_journal_read(journal, &cursor, &record))
         error = encoder_add(encoder, &record);
     if (!error)
         error = encoder_flush(encoder, fd, BLOCK_KILLED);

@@ -8,6 +8,7 @@ format_sources = files(
   'encoder.c',
   'flat.c',
   'journal.c',
+  'journal_file.c',
   'journal_recover.c',
   'operation.c',
   'reader.c',

@@ -53,8 +53,7 @@ EXPORT void nccltape_step(uint64_t step)
     struct record record;
     record_init(&record, RECORD_STEP);
     record_set(&record, FIELD_THREAD, this_thread.state->id);
-    record_set(&record, FIELD_TIME, recorder_now());
     record_set(&record, FIELD_STEP, step);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     hook_leave();
 }

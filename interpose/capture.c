@@ -191,7 +191,6 @@ static struct captured_call *keep(struct capture *capture, const struct record *
                                   const struct stream *stream)
 {
     struct record kept = *record;
-    record_clear(&kept, FIELD_TIME);
     record_clear(&kept, FIELD_CAPTURE);
     record_clear(&kept, FIELD_ORIGINAL);
     record_set(&kept, FIELD_STREAM, branch_of(capture, stream));

@@ -34,24 +34,24 @@ static void collect_results(struct gauge *gauge)
     }
 }
 
-static void collect_events(struct gpu *gpu)
+static void collect_events(struct gpu *gpu, bool exact)
 {
     // In the default mode, a query here would break a capture in another thread.
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     bool entered = gpu_enter(gpu);
     if (!driver.capture_mode_exchange(&mode))
-        event_marks_collect(&gpu->marks);
+        event_marks_collect(&gpu->marks, exact);
     gpu_leave(entered);
 }
 
-static void collect(struct gpu *gpu)
+static void collect(struct gpu *gpu, bool exact)
 {
     pthread_mutex_lock(&gpu->collecting);
     if (gpu->alive && !gpu->ending) {
         if (gpu->gauge)
             collect_results(gpu->gauge);
         if (!stopped && event_marks_waiting(&gpu->marks))
-            collect_events(gpu);
+            collect_events(gpu, exact);
     }
     pthread_mutex_unlock(&gpu->collecting);
 }
@@ -72,10 +72,11 @@ static void run(void)
         uint32_t asked = requests_wait(&requests, pause);
         last = finishing;
         uint64_t now = recorder_now(), before = progress_count();
+        bool beats = asked != requests.served || now - beaten_at >= HEARTBEAT_MICROSECONDS;
         for (struct gpu *gpu = gpu_first(); gpu; gpu = gpu->next)
-            collect(gpu);
+            collect(gpu, beats || pause != BUSY_PERIOD_MILLISECONDS);
         bool busy = payloads_collect() || progress_count() - before > BUSY_RESULTS;
-        if (asked != requests.served || now - beaten_at >= HEARTBEAT_MICROSECONDS)
+        if (beats)
             beat(beaten_at = now);
         requests_serve(&requests, asked);
         tape_thread_note_life();

@@ -16,7 +16,7 @@ static struct comm *begin(enum record_type type, struct nccl_comm *handle, const
     comm_call_init(&record, type, comm);
     if (flags)
         record_set(&record, FIELD_FLAGS, (unsigned)*flags);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return comm;
 }
 
@@ -98,7 +98,7 @@ static void note_change(const struct nccl_library *nccl, struct comm *comm, int 
     comm_call_init(&record, RECORD_ASYNC_RESULT, comm);
     record_set_signed(&record, FIELD_RESULT, state);
     nccl_explain(nccl, state, &record);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
 }
 
 // The shim never polls by itself: a poll joins and frees NCCL's pending job, with no lock.

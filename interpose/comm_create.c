@@ -64,7 +64,7 @@ static struct comm *begin(struct creation *creation, struct nccl_comm **slot)
     uint32_t id = comm_take_ids(1);
     struct comm *comm = expect(creation, id, slot);
     record_set(&creation->call, FIELD_COMM, id);
-    recorder_emit(&creation->call);
+    recorder_emit_timed(&creation->call);
     if (creation->gpu)
         gpu_prepare(creation->gpu);
     return comm;
@@ -146,7 +146,7 @@ int record_ncclCommInitAll(const struct nccl_library *nccl, struct nccl_comm **m
     if (followed)
         record_set(&creation.call, FIELD_COMM, first);
     record_set(&creation.call, FIELD_COUNT, (uint64_t)followed);
-    recorder_emit(&creation.call);
+    recorder_emit_timed(&creation.call);
 
     int result = leave_nccl(nccl, CALL_REAL(nccl->real.ncclCommInitAll(made, count, devices)));
     for (int rank = 0; rank < followed; rank++)
@@ -174,7 +174,7 @@ int record_ncclCommSplit(const struct nccl_library *nccl, struct nccl_comm *hand
                                     (uint64_t)color));
     }
     if (color == NCCL_NO_COLOR)
-        recorder_emit(&creation.call);
+        recorder_emit_timed(&creation.call);
     else
         comm = begin(&creation, made);
     return end(&creation, comm,

@@ -91,7 +91,7 @@ static struct copy_call begin(struct copy copy, enum copy_style style)
     call_init(&record, RECORD_COPY_SYNC);
     describe(&copy, &record);
     record_set(&record, FIELD_STREAM, stream->id);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return (struct copy_call){copy, stream, true};
 }
 
@@ -102,7 +102,7 @@ static CUresult end(const struct copy_call *call, CUresult result)
     if (call->waits || !call->stream || result)
         return result;
     struct record record;
-    call_init_untimed(&record, call->copy.from ? RECORD_COPY : RECORD_MEMSET);
+    call_init(&record, call->copy.from ? RECORD_COPY : RECORD_MEMSET);
     describe(&call->copy, &record);
     capture_or_queue(&record, call->stream, capture_of_cuda_call(call->stream), NULL);
     return result;

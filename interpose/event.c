@@ -55,7 +55,7 @@ static void note_record(CUevent handle, CUstream stream_handle, bool external)
         event->stand_in = capture_event_id(capture);
     }
     struct record record;
-    call_init_untimed(&record, RECORD_EVENT_RECORD);
+    call_init(&record, RECORD_EVENT_RECORD);
     record_set(&record, FIELD_EVENT, event->capture ? event->stand_in : event->id);
     if (!capture)
         pending_add(&event->pending);
@@ -96,7 +96,7 @@ static CUresult wait_for(CUresult (*real)(CUstream, CUevent, unsigned), CUstream
     struct capture *capture = capture_of_cuda_call(stream);
     bool internal = capture && event->capture == capture_id(capture);
     struct record record;
-    call_init_untimed(&record, RECORD_STREAM_WAIT);
+    call_init(&record, RECORD_STREAM_WAIT);
     record_set(&record, FIELD_EVENT, internal ? event->stand_in : event->id);
     capture_or_queue(&record, stream, capture, NULL);
     return result;

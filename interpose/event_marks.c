@@ -33,6 +33,7 @@ struct mark_lane {
     OWN_CACHE_LINE struct mark_lane *next;
     struct mark_page *oldest;
     uint64_t collected;
+    uint64_t added_before; // at the last collection
 };
 
 // Marking
@@ -195,10 +196,14 @@ static bool is_complete_before(const struct mark_lane *lane, uint64_t end)
     return !event || !driver.event_query(event);
 }
 
-// Each query takes a lock of the driver that the job's launches need, so there are few.
-static uint64_t count_complete(const struct mark_lane *lane)
+// Each query takes a lock of the driver that the job's launches need, so there are few. While a job
+// is busy its newest mark is rarely complete, but the newest of the last collection mostly is.
+static uint64_t count_complete(struct mark_lane *lane, bool exact)
 {
-    uint64_t complete = lane->collected, incomplete = lane->added;
+    uint64_t complete = lane->collected, incomplete = lane->added, earlier = lane->added_before;
+    lane->added_before = incomplete;
+    if (!exact && complete < earlier && is_complete_before(lane, earlier))
+        return earlier;
     if (is_complete_before(lane, incomplete))
         return incomplete;
     while (incomplete - complete > 1) {
@@ -219,10 +224,10 @@ static struct mark_claim take_oldest(struct event_marks *marks, struct mark_lane
     return claim;
 }
 
-void event_marks_collect(struct event_marks *marks)
+void event_marks_collect(struct event_marks *marks, bool exact)
 {
     for (struct mark_lane *lane = marks->lanes; lane; lane = lane->next) {
-        for (uint64_t end = count_complete(lane); lane->collected < end;) {
+        for (uint64_t end = count_complete(lane, exact); lane->collected < end;) {
             struct mark_claim claim = take_oldest(marks, lane);
             note_claim(claim, claim.phase, claim.reason);
         }

@@ -45,7 +45,8 @@ void event_marks_close(mark_lanes_t *lanes);
 
 // Whether there is anything for event_marks_collect(), which needs the context current.
 bool event_marks_waiting(struct event_marks *marks);
-void event_marks_collect(struct event_marks *marks);
+// Unless `exact`, marks added since the last time may be left for the next.
+void event_marks_collect(struct event_marks *marks, bool exact);
 
 // For when the context, and so its events, are gone.
 void event_marks_forget(struct event_marks *marks);

@@ -90,7 +90,7 @@ static void emit_call(enum record_type type, uint32_t graph, uint32_t executable
         record_set(&record, FIELD_GRAPH, graph);
     if (executable)
         record_set(&record, FIELD_EXEC, executable);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
 }
 
 static CUresult began(CUresult result, struct stream *stream, CUgraph into, unsigned mode)
@@ -110,7 +110,7 @@ static CUresult began(CUresult result, struct stream *stream, CUgraph into, unsi
     record_set(&record, FIELD_STREAM, stream->id);
     record_set(&record, FIELD_GRAPH, capture_id(open->capture));
     record_set(&record, FIELD_FLAGS, mode);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return result;
 }
 
@@ -151,7 +151,7 @@ static CUresult end_capture(CUresult (*real)(CUstream, CUgraph *), CUstream zero
     record_set(&record, FIELD_STREAM, stream->id);
     record_set(&record, FIELD_GRAPH, capture_id(capture));
     record_set_signed(&record, FIELD_RESULT, result);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     struct graph *graph =
         graph_handle ? graph_of(&graphs, graph_handle, capture_id(capture)) : NULL;
     if (graph)
@@ -349,7 +349,7 @@ static uint64_t begin_launch(const struct graph *executable, struct capture_size
     record_set(&record, FIELD_GRAPH, executable->source);
     record_set(&record, FIELD_EXEC, executable->id);
     record_set(&record, FIELD_COUNT, size.records);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     stream_add_work(stream);
     for (size_t i = 0; i < executable->part_count; i++) {
         capture_run(executable->parts[i].capture, stream, launch, first);

@@ -63,7 +63,7 @@ int record_ncclGroupStart(const struct nccl_library *nccl)
         return CALL_REAL(nccl->real.ncclGroupStart());
     struct record record;
     call_init(&record, RECORD_GROUP_START);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return leave_nccl(nccl, CALL_REAL(nccl->real.ncclGroupStart()));
 }
 
@@ -76,7 +76,7 @@ static bool begin_end(struct group *group, enum record_type type)
     call_init(&record, type);
     if (group->first)
         record_set(&record, FIELD_GROUP, group->first);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return true;
 }
 

@@ -162,6 +162,6 @@ int leave_nccl(const struct nccl_library *nccl, int result)
     struct record record;
     leave_init(&record, result);
     nccl_explain(nccl, result, &record);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return result;
 }

@@ -10,7 +10,7 @@ static void emit_call(enum record_type type, enum field field, uint64_t value)
     record_set(&record, field, value);
     if (gpu)
         record_set_signed(&record, FIELD_DEVICE, gpu->device);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
 }
 
 int record_ncclMemAlloc(const struct nccl_library *nccl, void **buffer, size_t size)
@@ -22,7 +22,7 @@ int record_ncclMemAlloc(const struct nccl_library *nccl, void **buffer, size_t s
     nccl_explain(nccl, result, &record);
     if (!result && buffer)
         record_set(&record, FIELD_ADDRESS, (uintptr_t)*buffer);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return result;
 }
 

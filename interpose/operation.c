@@ -193,7 +193,7 @@ static void begin(struct call *call, const struct arguments *arguments)
     struct gpu *gpu = comm && !comm->ended && comm->gpu && comm->gpu->alive ? comm->gpu : NULL;
     bool entered = gpu && gpu_enter(gpu);
     describe_work(call, arguments, gpu);
-    recorder_emit(&call->record);
+    recorder_emit_timed(&call->record);
     profiler_expect(&call->record);
 
     // A capture always gets the same nodes, or its graph could not be updated from a later one.

@@ -14,26 +14,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <time.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 _Atomic enum recorder_state recorder_state;
 
-static struct journal journal;
-static uint64_t started_at;
+static struct journal_file file;
+static const struct journal *const journal = &file.journal;
 // A child of vfork() or clone() runs no fork handlers.
 static pid_t recorded_process;
 
-static uint64_t microseconds(clockid_t clock)
-{
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 uint64_t recorder_now(void)
 {
-    return microseconds(CLOCK_MONOTONIC) - started_at;
+    return journal_time(journal);
 }
 
 void recorder_warn(const char *format, ...)
@@ -60,20 +53,32 @@ void recorder_warn(const char *format, ...)
     errno = saved_errno;
 }
 
+static bool emit(const struct record *record, bool timed)
+{
+    const struct thread *thread = this_thread.state;
+    return recorder_active() && journal_add(journal, record, thread ? thread->id : 0, timed);
+}
+
 bool recorder_emit(const struct record *record)
 {
-    return recorder_active() && journal_add(&journal, record);
+    return emit(record, false);
+}
+
+bool recorder_emit_timed(const struct record *record)
+{
+    return emit(record, true);
 }
 
 bool recorder_is_roomy(void)
 {
-    uint64_t tail = journal.header->tail;
-    return journal.header->head - tail < journal.ring_words / 4;
+    const struct journal_ends *ends = &journal->header->ends[JOURNAL_MAIN];
+    uint64_t tail = ends->tail;
+    return ends->head - tail < journal->rings[JOURNAL_MAIN].size / 4;
 }
 
 bool recorder_is_dropping(void)
 {
-    return journal.header->dropped != 0;
+    return journal->header->dropped != 0;
 }
 
 void recorder_fact(const char *name, const char *text)
@@ -101,7 +106,7 @@ void recorder_retire(enum record_type type, uint64_t id)
 
 uint64_t recorder_tape_id(void)
 {
-    return journal.tape_id;
+    return journal->tape_id;
 }
 
 void recorder_stop(void)
@@ -136,14 +141,13 @@ static void note_exit(int status, void *unused)
     // exit() may be called from a signal handler that interrupted a hook.
     struct record record;
     record_init(&record, RECORD_EXIT);
-    record_set(&record, FIELD_TIME, recorder_now());
     if (hook_enter()) {
         environment_describe_settings();
         call_init(&record, RECORD_EXIT);
         hook_leave();
     }
     record_set_signed(&record, FIELD_RESULT, status);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
 }
 
 // Later than note_exit(), so that a call that hangs in another exit handler is still recorded.
@@ -160,7 +164,10 @@ static void describe_recording(int fallback)
     recorder_fact(FACT_ORIGIN, ORIGIN_RECORDED);
     recorder_fact(FACT_WRITER, NCCLTAPE_VERSION);
     recorder_fact(FACT_CHECKSUM, settings()->checksum);
-    recorder_number_fact(FACT_WALL_TIME, microseconds(CLOCK_REALTIME) - recorder_now());
+    struct timeval wall;
+    gettimeofday(&wall, NULL);
+    recorder_number_fact(FACT_WALL_TIME,
+ (uint64_t)wall.tv_sec * 1000000 + (uint64_t)wall.tv_usec - recorder_now());
     environment_describe_process();
     if (fallback)
         recorder_fact(FACT_UNSEEN_PREFIX "journal",
@@ -175,13 +182,12 @@ static int open_journal(int *fallback)
         error = -pthread_atfork(NULL, NULL, in_forked_child);
     if (!error)
         error =
-            journal_create(&journal, path, settings()->share_with_group ? 0640 : 0600, fallback);
+            journal_create(&file, path, settings()->share_with_group ? 0640 : 0600, fallback);
     return error;
 }
 
 static void start(void)
 {
-    started_at = microseconds(CLOCK_MONOTONIC);
     int fallback = 0, error = open_journal(&fallback);
     if (!error) {
         thread_start();
@@ -191,11 +197,11 @@ static void start(void)
         error = collector_start();
     }
     if (!error)
-        error = tape_thread_start(&journal);
+        error = tape_thread_start(&file);
     if (error) {
         recorder_state = RECORDER_STOPPED;
-        if (journal.path[0])
-            unlink(journal.path);
+        if (file.path[0])
+            unlink(file.path);
         recorder_warn("cannot start recording: %s; the job goes on unrecorded", strerror(-error));
         return;
     }

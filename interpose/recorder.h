@@ -32,6 +32,8 @@ void recorder_out_of_memory(void);
 
 // From any thread. False if the record was dropped, which the trace then shows as a gap.
 bool recorder_emit(const struct record *record);
+// The same, with the present as its TIME.
+bool recorder_emit_timed(const struct record *record);
 
 // Whether the journal is mostly empty, so that records which can wait will not crowd out others.
 bool recorder_is_roomy(void);

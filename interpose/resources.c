@@ -33,7 +33,7 @@ static void emit_call(enum record_type type, const struct comm *comm, enum field
     comm_call_init(&record, type, comm);
     if (id)
         record_set(&record, field, id);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
 }
 
 static void keep(struct comm *comm, struct resource made, int result)

@@ -7,12 +7,12 @@
 static void emit_call(enum record_type type, enum field field, uint64_t value)
 {
     struct record record;
-    if (record_table[type].class == CLASS_SYNC)
-        call_init(&record, type);
-    else
-        call_init_untimed(&record, type);
+    call_init(&record, type);
     record_set(&record, field, value);
-    recorder_emit(&record);
+    if (record_table[type].class == CLASS_SYNC)
+        recorder_emit_timed(&record);
+    else
+        recorder_emit(&record);
 }
 
 // `awaited` is NULL for a call that was not recorded.
@@ -87,7 +87,7 @@ static pending_t *begin_device_wait(struct gpu *gpu, enum record_type type, uint
     record_set_signed(&record, FIELD_DEVICE, gpu->device);
     if (address)
         record_set(&record, FIELD_ADDRESS, address);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return &gpu->pending;
 }
 

@@ -25,9 +25,11 @@ enum {
 };
 
 static struct OWN_CACHE_LINE {
-    struct journal *_Atomic journal;
+    const struct journal *_Atomic journal;
+    const char *journal_path;
     struct encoder *encoder;
-    uint64_t drained; // position in the journal
+    struct journal_cursor drained;
+    uint64_t words_flushed;
     uint64_t flushed_at, touched_at;
     bool behind; // the last flush failed
     struct requests finish;
@@ -43,7 +45,7 @@ static void note_failure(int error)
 
 void tape_thread_note_life(void)
 {
-    struct journal *journal = tape.journal;
+    const struct journal *journal = tape.journal;
     if (journal)
         atomic_store_explicit(&journal->header->alive_at, recorder_now(), memory_order_relaxed);
 }
@@ -62,6 +64,16 @@ void tape_thread_report(void)
     tape.printed = true;
 }
 
+static uint64_t unflushed_words(void)
+{
+    return journal_words_read(&tape.drained) - tape.words_flushed;
+}
+
+static uint64_t main_words(void)
+{
+    return tape.journal->rings[JOURNAL_MAIN].size;
+}
+
 // The file is opened for each flush: that notices a vanished folder, and on NFS it is what shows
 // the new bytes to other hosts.
 static int flush(enum block_end end)
@@ -72,14 +84,11 @@ static int flush(enum block_end end)
         error = -errno;
     tape.flushed_at = recorder_now();
     tape.behind = error != 0;
-    if (!error)
-        journal_release(tape.journal, tape.drained, encoder_position(tape.encoder));
+    if (!error) {
+        journal_release(tape.journal, &tape.drained, encoder_position(tape.encoder));
+        tape.words_flushed = journal_words_read(&tape.drained);
+    }
     return error;
-}
-
-static uint64_t unflushed_words(void)
-{
-    return tape.drained - tape.journal->header->tail;
 }
 
 static int add_gap(uint64_t count)
@@ -95,19 +104,14 @@ static int drain(bool finishing)
 {
     int error = tape.behind ? flush(BLOCK_MORE) : 0;
     // Only as far as there is now, or a busy job could put off its own end for ever.
-    uint64_t end = tape.journal->header->head;
+    journal_look(tape.journal, &tape.drained, finishing);
     struct record record;
-    while (!error && tape.drained < end) {
-        if (journal_read(tape.journal, &tape.drained, &record))
-            error = encoder_add(tape.encoder, &record);
-        else if (finishing)
-            tape.drained++; // exit() came while a thread was writing this entry
-        else
-            break;
+    while (!error && journal_read(tape.journal, &tape.drained, &record)) {
+        error = encoder_add(tape.encoder, &record);
         if (error == -E2BIG)
             error = add_gap(0);
         if (!error &&
-            (encoder_is_full(tape.encoder) || unflushed_words() > tape.journal->ring_words / 8))
+            (encoder_is_full(tape.encoder) || unflushed_words() > main_words() / 8))
             error = flush(BLOCK_MORE);
     }
     bool due = recorder_now() - tape.flushed_at >= FLUSH_MILLISECONDS * 1000;
@@ -136,10 +140,10 @@ static int open_tape(void)
 // A dead journal expires by its file's time, which writing through a mapping does not advance.
 static void touch_journal(void)
 {
-    if (!tape.journal->path[0] || recorder_now() - tape.touched_at < TOUCH_MILLISECONDS * 1000)
+    if (!tape.journal_path[0] || recorder_now() - tape.touched_at < TOUCH_MILLISECONDS * 1000)
         return;
     tape.touched_at = recorder_now();
-    utimensat(AT_FDCWD, tape.journal->path, NULL, AT_SYMLINK_NOFOLLOW);
+    utimensat(AT_FDCWD, tape.journal_path, NULL, AT_SYMLINK_NOFOLLOW);
 }
 
 // Returns 0 once the tape is closed, or an error that waiting will not cure.
@@ -149,7 +153,7 @@ static int keep_tape(void)
         bool finishing = requests_wait(&tape.finish, pause) != 0;
         tape_thread_note_life();
         touch_journal();
-        uint64_t before = tape.drained;
+        uint64_t before = journal_words_read(&tape.drained);
         int error = drain(finishing);
         if (!error && finishing)
             error = close_tape();
@@ -157,7 +161,7 @@ static int keep_tape(void)
             return error;
         if (error)
             note_failure(error);
-        bool busy = tape.drained - before > tape.journal->ring_words / 64;
+        bool busy = journal_words_read(&tape.drained) - before > main_words() / 64;
         pause = error ? RETRY_MILLISECONDS : busy ? 1 : DRAIN_MILLISECONDS;
     }
 }
@@ -181,8 +185,8 @@ static void run(void)
         recorder_stop();
     }
     // After any other failure, the journal holds what the tape lacks.
-    if (tape.journal->path[0] && (!error || !opened || error == -ENOENT || error == -ENOTDIR))
-        unlink(tape.journal->path);
+    if (tape.journal_path[0] && (!error || !opened || error == -ENOENT || error == -ENOTDIR))
+        unlink(tape.journal_path);
     requests_serve(&tape.finish, 1);
 }
 
@@ -193,9 +197,10 @@ static void recover_others(void)
     journals_recover();
 }
 
-int tape_thread_start(struct journal *journal)
+int tape_thread_start(const struct journal_file *file)
 {
-    tape.journal = journal;
+    tape.journal_path = file->path;
+    tape.journal = &file->journal;
     int error = background_start("nccltape-write", run);
     if (!error)
         background_start("nccltape-tidy", recover_others);

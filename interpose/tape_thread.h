@@ -1,10 +1,10 @@
 // The thread that moves the journal to the tape. It alone waits for the disk.
 #pragma once
 
-#include "format/journal.h"
+#include "format/journal_file.h"
 
 // Also has the journals of dead processes added to their tapes. 0 or -errno.
-int tape_thread_start(struct journal *journal);
+int tape_thread_start(const struct journal_file *file);
 
 // Has the tape closed and the journal removed, waiting a limited time. If that runs out, the
 // journal stays for a reader to find.

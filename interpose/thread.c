@@ -112,7 +112,7 @@ bool hook_enter_nccl(void)
     return hook_enter();
 }
 
-void call_init_untimed(struct record *record, enum record_type type)
+void call_init(struct record *record, enum record_type type)
 {
     const struct thread *thread = this_thread.state;
     record_init(record, type);
@@ -122,17 +122,10 @@ void call_init_untimed(struct record *record, enum record_type type)
         record_set(record, FIELD_STACK, stack);
 }
 
-void call_init(struct record *record, enum record_type type)
-{
-    call_init_untimed(record, type);
-    record_set(record, FIELD_TIME, recorder_now());
-}
-
 void leave_init(struct record *record, int result)
 {
     record_init(record, RECORD_LEAVE);
     record_set(record, FIELD_THREAD, this_thread.state->id);
-    record_set(record, FIELD_TIME, recorder_now());
     record_set_signed(record, FIELD_RESULT, result);
 }
 
@@ -140,6 +133,6 @@ int leave_cuda(int result)
 {
     struct record record;
     leave_init(&record, result);
-    recorder_emit(&record);
+    recorder_emit_timed(&record);
     return result;
 }

@@ -90,11 +90,9 @@ bool hook_enter_nccl(void);
         call_result;                      \
     })
 
-// Begins the record of a call with its thread, time and stack.
+// Begins the record of a call with its thread and stack. Calls that are many and do not wait are
+// given no time.
 void call_init(struct record *record, enum record_type type);
-
-// The same without the time, for calls that are many and do not wait.
-void call_init_untimed(struct record *record, enum record_type type);
 
 // Begins the LEAVE of this thread's call.
 void leave_init(struct record *record, int result);

@@ -10,6 +10,7 @@ unit_tests = {
   'checksum': [element_values],
   'data': [exchange],
   'definitions': [format],
+  'journal': [format, glib],
   'lookback': [tools, samples],
   'nonfinite': [exchange],
   'profiler_choice': [declare_dependency(sources: files('../../interpose/profiler_choice.c'))],

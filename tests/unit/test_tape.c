@@ -358,23 +358,26 @@ static void unknown_types_and_fields_are_skipped_and_counted(void **state)
 // Adds `count` records. The tape gets `written` of them, of which the journal knows of `released`.
 static void record_and_stop(uint64_t count, uint64_t written, uint64_t released)
 {
-    struct journal journal;
+    struct journal_file file;
+    const struct journal *journal = &file.journal;
     struct record record;
     int fallback;
-    if (journal_create(&journal, path, 0600, &fallback) || fallback)
+    if (journal_create(&file, path, 0600, &fallback) || fallback)
         _exit(1);
-    struct encoder *encoder = encoder_new(journal.tape_id, (struct tape_position){0}, 0);
+    struct encoder *encoder = encoder_new(journal->tape_id, (struct tape_position){0}, 0);
+    struct journal_cursor cursor = {0};
     int fd = written ? open(path, O_WRONLY | O_CREAT, 0600) : -1;
-    for (uint64_t number = 1, position = 0; number <= count; number++) {
-        if (number == count)
-            journal.header->head += 5; // as left by a thread that dies while adding
+    for (uint64_t number = 1; number <= count; number++) {
+        if (number == count) // as left by a thread that dies while adding
+            journal->header->ends[JOURNAL_MAIN].head += 5;
         numbered_record(number, &record);
-        journal_add(&journal, &record);
-        if (number <= written && journal_read(&journal, &position, &record))
+        journal_add(journal, &record, number % 3, false);
+        journal_look(journal, &cursor, false);
+        if (number <= written && journal_read(journal, &cursor, &record))
             encoder_add(encoder, &record);
         if (number <= written && number % 1000 == 0 && !encoder_flush(encoder, fd, BLOCK_MORE) &&
             number <= released)
-            journal_release(&journal, position, encoder_position(encoder));
+            journal_release(journal, &cursor, encoder_position(encoder));
     }
     raise(SIGSTOP);
     _exit(1);

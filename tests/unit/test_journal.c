@@ -1,0 +1,214 @@
+// The order in which records leave the journal's rings.
+#include "format/journal.h"
+
+#include <glib.h>
+#include <setjmp.h>
+
+#include <cmocka.h>
+
+enum { MAIN_WORDS = 1 << 15, THREADS = JOURNAL_LANES + 3, EACH = 20000 };
+
+static struct journal journal;
+static struct journal_cursor cursor;
+
+static int open_with(uint64_t lanes)
+{
+    struct journal_shape shape = {MAIN_WORDS, lanes};
+    struct journal_header *header = aligned_alloc(_Alignof(struct journal_header), journal_bytes(shape));
+    memset(header, 0, journal_bytes(shape));
+    header->started_at = journal_clock();
+    header->tape_id = g_random_int();
+    header->shape = shape;
+    journal = journal_at(header);
+    cursor = (struct journal_cursor){0};
+    return 0;
+}
+
+static int with_lanes(void **state)
+{
+    (void)state;
+    return open_with(JOURNAL_LANES);
+}
+
+static int without_lanes(void **state)
+{
+    (void)state;
+    return open_with(0);
+}
+
+static int close_journal(void **state)
+{
+    (void)state;
+    free(journal.header);
+    return 0;
+}
+
+// Some are too long for a lane.
+static bool add(uint32_t thread, uint64_t number, uint64_t after)
+{
+    static const char filler[2000];
+    struct record record;
+    record_init(&record, RECORD_PAYLOAD);
+    record_set(&record, FIELD_OPERATION, number);
+    record_set(&record, FIELD_OFFSET, after);
+    record_set_bytes(&record, FIELD_DATA, filler, number % 50 ? number % 90 : sizeof filler);
+    return journal_add(&journal, &record, thread, false);
+}
+
+static void expect_numbers(uint64_t first, uint64_t last)
+{
+    struct record record;
+    for (uint64_t number = first; number <= last; number++) {
+        assert_true(journal_read(&journal, &cursor, &record));
+        assert_int_equal(record_get(&record, FIELD_OPERATION, 0), number);
+    }
+}
+
+static void expect_nothing(void)
+{
+    struct record record;
+    assert_false(journal_read(&journal, &cursor, &record));
+}
+
+static void release(void)
+{
+    journal_release(&journal, &cursor, (struct tape_position){0});
+}
+
+static void full_lanes_spill_in_order_over_many_laps(void **state)
+{
+    (void)state;
+    for (uint64_t lap = 0, number = 0; lap < 200; lap++) {
+        uint64_t first = number + 1;
+        for (uint64_t i = 0; i < 1000; i++)
+            assert_true(add(i % (lap % THREADS + 1) + lap % 2, ++number, 0));
+        journal_look(&journal, &cursor, false);
+        expect_numbers(first, number);
+        expect_nothing();
+        release();
+    }
+}
+
+static void an_unfinished_entry_holds_back_all_rings_until_the_end(void **state)
+{
+    (void)state;
+    assert_true(add(1, 1, 0));
+    journal.header->ends[1 + 2].head += 9;
+    assert_true(add(2, 2, 0));
+    assert_true(add(1, 3, 0));
+    journal_look(&journal, &cursor, false);
+    expect_nothing();
+    journal_look(&journal, &cursor, true);
+    expect_numbers(1, 3);
+    expect_nothing();
+}
+
+// The first look passed one ring just before an entry came, and a later entry's ring just after.
+static void a_look_that_misses_a_cause_keeps_its_effect_back(void **state)
+{
+    (void)state;
+    assert_true(add(1, 1, 0));
+    assert_true(add(2, 2, 0));
+    journal_look(&journal, &cursor, false);
+    cursor.sure.in[1 + 1] = 0;
+    expect_nothing();
+    journal_look(&journal, &cursor, false);
+    expect_numbers(1, 2);
+}
+
+static void a_gap_stands_where_records_were_dropped(void **state)
+{
+    (void)state;
+    uint64_t kept = 0;
+    while (add(1, kept + 1, 0))
+        kept++;
+    // Not even into an empty lane, where it would hide the gap.
+    assert_false(add(2, 1, 0));
+    journal_look(&journal, &cursor, false);
+    expect_numbers(1, kept);
+    release();
+
+    assert_true(add(2, 7, 0));
+    journal_look(&journal, &cursor, false);
+    struct record gap;
+    assert_true(journal_read(&journal, &cursor, &gap));
+    assert_int_equal(gap.type, RECORD_GAP);
+    assert_int_equal(record_get(&gap, FIELD_COUNT, 0), 2);
+    expect_numbers(7, 7);
+}
+
+static void only_a_timed_record_has_the_time_of_its_adding(void **state)
+{
+    (void)state;
+    struct record record;
+    record_init(&record, RECORD_LEAVE);
+    g_usleep(2000);
+    uint64_t before = journal_time(&journal);
+    assert_true(journal_add(&journal, &record, 1, true) && journal_add(&journal, &record, 1, false));
+    uint64_t after = journal_time(&journal);
+    g_usleep(2000);
+    journal_look(&journal, &cursor, false);
+    assert_true(journal_read(&journal, &cursor, &record));
+    assert_in_range(record_get(&record, FIELD_TIME, 0), MAX(before, 2000), after);
+    assert_true(journal_read(&journal, &cursor, &record));
+    assert_false(record_has(&record, FIELD_TIME));
+}
+
+static _Atomic uint64_t latest, unread;
+
+// Each record names one that had been added before it was begun: mostly another thread's.
+static void *add_many(void *data)
+{
+    uint32_t thread = GPOINTER_TO_UINT(data);
+    for (uint64_t number = (uint64_t)thread * EACH + 1; number <= (thread + 1ULL) * EACH; number++) {
+        while (unread > 400)
+            g_thread_yield();
+        unread++;
+        if (add(thread, number, latest))
+            latest = number;
+    }
+    return NULL;
+}
+
+static void threads_side_by_side_keep_cause_before_effect(void **state)
+{
+    (void)state;
+    GThread *threads[THREADS];
+    g_autofree bool *seen = g_new0(bool, THREADS * EACH + 1);
+    seen[latest = 0] = true;
+    for (unsigned i = 0; i < THREADS; i++)
+        threads[i] = g_thread_new("add", add_many, GUINT_TO_POINTER(i));
+    for (uint64_t count = 0; count < (uint64_t)THREADS * EACH; g_thread_yield()) {
+        assert_int_equal(journal.header->dropped, 0);
+        uint64_t before = count;
+        journal_look(&journal, &cursor, false);
+        for (struct record record; journal_read(&journal, &cursor, &record); count++) {
+            uint64_t number = record_get(&record, FIELD_OPERATION, 0);
+            assert_false(seen[number]);
+            assert_true(number % EACH == 1 || seen[number - 1]);
+            assert_true(seen[record_get(&record, FIELD_OFFSET, 0)]);
+            seen[number] = true;
+        }
+        release();
+        unread -= count - before;
+    }
+    for (unsigned i = 0; i < THREADS; i++)
+        g_thread_join(threads[i]);
+}
+
+int main(void)
+{
+#define TEST(name, setup) cmocka_unit_test_setup_teardown(name, setup, close_journal)
+    const struct CMUnitTest tests[] = {
+        TEST(full_lanes_spill_in_order_over_many_laps, with_lanes),
+        TEST(full_lanes_spill_in_order_over_many_laps, without_lanes),
+        TEST(an_unfinished_entry_holds_back_all_rings_until_the_end, with_lanes),
+        TEST(a_look_that_misses_a_cause_keeps_its_effect_back, with_lanes),
+        TEST(a_gap_stands_where_records_were_dropped, with_lanes),
+        TEST(a_gap_stands_where_records_were_dropped, without_lanes),
+        TEST(only_a_timed_record_has_the_time_of_its_adding, with_lanes),
+        TEST(threads_side_by_side_keep_cause_before_effect, with_lanes),
+        TEST(threads_side_by_side_keep_cause_before_effect, without_lanes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
