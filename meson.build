@@ -21,6 +21,10 @@ add_project_arguments(
 if host_machine.cpu_family() == 'x86_64'
   add_project_arguments('-mprfchw', language: 'c')
 endif
+# A recorded or a replayed call passes through a dozen files, so they are optimised as one. In one
+# piece, as the shim's dlsym stub calls a function by a name that the compiler does not see.
+whole_program = cc.get_id() == 'gcc' ? ['-flto'] : []
+whole_program_link = cc.get_id() == 'gcc' ? ['-flto', '-flto-partition=one'] : []
 root_include = include_directories('.')
 
 # Libraries

@@ -118,7 +118,7 @@ static bool add_entry(const struct journal *journal, const struct record *record
 }
 
 // Waits for half the main ring to be free, so that an overloaded writer leaves few gaps, not many.
-static bool close_gap(const struct journal *journal)
+__attribute__((cold, noinline)) static bool close_gap(const struct journal *journal)
 {
     uint64_t dropped = atomic_load(&journal->header->dropped);
     struct record gap;

@@ -51,11 +51,10 @@ static bool copy_words(int fd, const struct journal *copy, uint64_t *words, size
 }
 
 // Only what the tape lacks, which is mostly a small part.
-static bool copy_ring(int fd, const struct found_journal *journal, unsigned index)
+static bool copy_ring(int fd, const struct journal *copy, unsigned index, uint64_t tail,
+                      uint64_t head)
 {
-    const struct journal *copy = &journal->copy;
     const struct journal_ring *ring = &copy->rings[index];
-    uint64_t tail = journal->saved.tails.in[index], head = copy->header->ends[index].head;
     if (head < tail || head - tail > ring->size)
         return false;
     uint64_t from = tail & (ring->size - 1), to = from + head - tail;
@@ -79,7 +78,8 @@ static int copy_rings(int fd, const struct journal_header *header, struct found_
         return -ENOMEM;
     journal->copy = journal_at(memcpy(image, header, sizeof(*header)));
     for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++)
-        if (!copy_ring(fd, journal, ring))
+        if (!copy_ring(fd, &journal->copy, ring, journal->saved.tails.in[ring],
+                       header->ends[ring].head))
             return -EBADMSG;
     return 0;
 }

@@ -1,4 +1,5 @@
 #include "interpose/buffers.h"
+#include "interpose/call_path.h"
 #include "interpose/frees.h"
 #include "interpose/gpu.h"
 #include "interpose/owner.h"
@@ -31,7 +32,7 @@ static void walk_mappings(struct allocation *allocation, uint64_t address, uint6
     }
 }
 
-static struct allocation ask_driver(uint64_t address, uint64_t size, CUcontext *context)
+APART static struct allocation ask_driver(uint64_t address, uint64_t size, CUcontext *context)
 {
     CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
@@ -83,7 +84,7 @@ struct allocation buffers_locate(const struct gpu *gpu, uint64_t address, uint64
     return allocation;
 }
 
-bool buffers_may_be_pageable(const struct gpu *gpu, uint64_t address)
+SELDOM bool buffers_may_be_pageable(const struct gpu *gpu, uint64_t address)
 {
     int can = 0;
     char byte;
@@ -97,7 +98,7 @@ bool allocation_equal(const struct allocation *a, const struct allocation *b)
            a->device == b->device;
 }
 
-static bool define(const struct allocation *allocation, uint64_t id)
+APART static bool define(const struct allocation *allocation, uint64_t id)
 {
     struct record record;
     record_init(&record, RECORD_ALLOCATION);

@@ -1,5 +1,6 @@
 #include "format/facts.h"
 #include "format/flat.h"
+#include "interpose/call_path.h"
 #include "interpose/capture_contents.h"
 #include "interpose/recorder.h"
 
@@ -154,7 +155,7 @@ struct cell_range capture_cells(struct capture *capture, uint32_t count)
     return cells;
 }
 
-uint64_t capture_allocation_id(struct capture *capture, const struct allocation *allocation)
+SELDOM uint64_t capture_allocation_id(struct capture *capture, const struct allocation *allocation)
 {
     // Only among the latest, which keeps a large capture from taking quadratic time.
     enum { SEARCHED = 512 };
@@ -244,8 +245,8 @@ static bool make_room_for_operation(struct capture *capture)
     return grown != NULL;
 }
 
-int capture_add_operation(struct capture *capture, const struct record *record,
-                          const struct stream *stream, struct comm *comm)
+SELDOM int capture_add_operation(struct capture *capture, const struct record *record,
+                                 const struct stream *stream, struct comm *comm)
 {
     int index = -1;
     pthread_mutex_lock(&capture->lock);
@@ -266,7 +267,7 @@ static struct captured_call *operation_at(struct capture *capture, int index)
     return (uint32_t)index < capture->size.operations ? capture->operations[index] : NULL;
 }
 
-void capture_confirm(struct capture *capture, int index)
+SELDOM void capture_confirm(struct capture *capture, int index)
 {
     pthread_mutex_lock(&capture->lock);
     struct captured_call *call = operation_at(capture, index);
@@ -277,7 +278,7 @@ void capture_confirm(struct capture *capture, int index)
     pthread_mutex_unlock(&capture->lock);
 }
 
-void capture_unwatch(struct capture *capture, int index, enum reason reason)
+SELDOM void capture_unwatch(struct capture *capture, int index, enum reason reason)
 {
     pthread_mutex_lock(&capture->lock);
     struct captured_call *call = operation_at(capture, index);

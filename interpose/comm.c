@@ -1,5 +1,6 @@
 #include "interpose/comm.h"
 #include "format/varint.h"
+#include "interpose/call_path.h"
 #include "interpose/owner.h"
 #include "interpose/resources.h"
 #include "interpose/thread.h"
@@ -113,7 +114,7 @@ static bool adopt(struct comm *comm, struct nccl_comm *handle, bool certain)
     return true;
 }
 
-void comm_describe(struct comm *comm)
+SELDOM void comm_describe(struct comm *comm)
 {
     const struct nccl_functions *real = &comm->nccl->real;
     struct nccl_comm *handle = (struct nccl_comm *)comm->entry.handle;
@@ -183,7 +184,7 @@ void comms_made_in_group(const struct nccl_library *nccl, int result)
 }
 
 // The job may have let go of a slot by now.
-static struct comm *adopt_late(const struct comm *parent, const struct nccl_comm *wanted)
+SELDOM static struct comm *adopt_late(const struct comm *parent, const struct nccl_comm *wanted)
 {
     struct comm *found = NULL;
     pthread_mutex_lock(&lock);

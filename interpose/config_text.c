@@ -1,9 +1,10 @@
 #include "interpose/config_text.h"
+#include "interpose/call_path.h"
 
 #include <stdio.h>
 #include <sys/param.h>
 
-static void add_text(struct config_text *room, const char *name, const char *value)
+SELDOM static void add_text(struct config_text *room, const char *name, const char *value)
 {
     size_t length = strlen(room->text);
     if (value)
@@ -11,7 +12,7 @@ static void add_text(struct config_text *room, const char *name, const char *val
                  (int)MIN(strcspn(value, "\n"), sizeof(room->name)), value);
 }
 
-static void add_number(struct config_text *room, const char *name, int value)
+SELDOM static void add_number(struct config_text *room, const char *name, int value)
 {
     char text[16];
     snprintf(text, sizeof(text), "%d", value);

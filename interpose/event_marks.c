@@ -1,4 +1,5 @@
 #include "interpose/event_marks.h"
+#include "interpose/call_path.h"
 #include "interpose/driver.h"
 #include "interpose/thread.h"
 
@@ -53,7 +54,7 @@ static struct mark_page *take_page(struct event_marks *marks, bool first_of_lane
     return page;
 }
 
-static struct mark_lane *open_lane(struct event_marks *marks, mark_lanes_t *lanes)
+SELDOM static struct mark_lane *open_lane(struct event_marks *marks, mark_lanes_t *lanes)
 {
     struct mark_lane *lane = cache_lines_allocate(sizeof(*lane));
     if (!lane || !(lane->oldest = lane->newest = take_page(marks, true))) {
@@ -79,7 +80,7 @@ static struct mark_lane *own_lane(struct event_marks *marks, mark_lanes_t *lanes
 }
 
 // The page for a mark is there before the mark is added, so a failure leaves the lane as it was.
-static bool turn_page(struct event_marks *marks, struct mark_lane *lane)
+APART static bool turn_page(struct event_marks *marks, struct mark_lane *lane)
 {
     struct mark_page *page = take_page(marks, false);
     if (!page)
@@ -115,7 +116,7 @@ static bool append(struct event_marks *marks, struct mark_lane *lane, CUstream s
     return true;
 }
 
-static void note_claim(struct mark_claim claim, enum phase phase, int reason)
+APART static void note_claim(struct mark_claim claim, enum phase phase, int reason)
 {
     for (uint32_t i = 0; i < claim.count; i++)
         progress_note(claim.first + i, phase, reason);

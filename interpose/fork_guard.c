@@ -1,4 +1,5 @@
 #include "interpose/fork_guard.h"
+#include "interpose/call_path.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -60,7 +61,7 @@ void fork_guard_leave(void)
     walks--;
 }
 
-int guarded_iterate(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data)
+SELDOM int guarded_iterate(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data)
 {
     fork_guard_enter();
     int result = dl_iterate_phdr(visit, data);

@@ -1,4 +1,5 @@
 #include "interpose/gpu.h"
+#include "interpose/call_path.h"
 #include "interpose/collector.h"
 #include "interpose/cuda_hook.h"
 #include "interpose/payload.h"
@@ -88,7 +89,7 @@ struct gpu *gpu_of(CUcontext context)
     return gpu;
 }
 
-struct gpu *gpu_current(void)
+APART struct gpu *gpu_current(void)
 {
     CUcontext context;
     return driver_load() && !driver.context_current(&context) ? gpu_of(context) : NULL;

@@ -1,4 +1,5 @@
 #include "interpose/group.h"
+#include "interpose/call_path.h"
 #include "interpose/capture.h"
 #include "interpose/late.h"
 #include "interpose/marks.h"
@@ -12,7 +13,7 @@ void group_reset(struct group *group)
     *group = (struct group){.operations = group->operations, .capacity = group->capacity};
 }
 
-void group_add(struct group *group, const struct operation *operation)
+APART void group_add(struct group *group, const struct operation *operation)
 {
     if (group->count == group->capacity) {
         size_t capacity = 2 * group->capacity + 8;

@@ -1,4 +1,5 @@
 #include "interpose/late.h"
+#include "interpose/call_path.h"
 #include "interpose/marks.h"
 #include "interpose/recorder.h"
 #include "interpose/stream.h"
@@ -6,7 +7,7 @@
 
 #include <stdlib.h>
 
-void late_keep(struct comm *comm, const struct operation *operations, size_t count)
+APART void late_keep(struct comm *comm, const struct operation *operations, size_t count)
 {
     comm->async_result = NCCL_IN_PROGRESS;
     late_abandon(comm);
@@ -77,7 +78,7 @@ void late_cut_off(struct comm *comm)
     try_to_conclude(comm, comm->late_number, false);
 }
 
-void late_abandon(struct comm *comm)
+SELDOM void late_abandon(struct comm *comm)
 {
     if (!comm->late_number)
         return;

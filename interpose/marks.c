@@ -1,4 +1,5 @@
 #include "interpose/marks.h"
+#include "interpose/call_path.h"
 #include "interpose/capture.h"
 #include "interpose/comm.h"
 #include "interpose/payload.h"
@@ -45,7 +46,7 @@ static bool open_batch(struct batch *batch, struct operation *operations, size_t
     return batch->comm->gpu->alive;
 }
 
-void marks_abandon(struct operation *operations, size_t count, enum reason reason)
+SELDOM void marks_abandon(struct operation *operations, size_t count, enum reason reason)
 {
     for (const struct operation *operation = operations; operation < operations + count;
          operation++) {
@@ -143,7 +144,7 @@ static bool keeps_its_input(const struct operation *operation)
 }
 
 // Returns a reason if it failed.
-static int mark_by_kernel(const struct batch *batch, enum phase phase, bool trailing)
+APART static int mark_by_kernel(const struct batch *batch, enum phase phase, bool trailing)
 {
     struct launch launch;
     launch.batch = batch;
@@ -192,7 +193,7 @@ static bool needs_order(const struct batch *batch)
     return batch->comm->gpu->gauge && !batch->first->immediate;
 }
 
-static void wait_as_nccl_will(const struct batch *batch)
+APART static void wait_as_nccl_will(const struct batch *batch)
 {
     struct comm *comm = batch->comm;
     if (comm->done_stream && comm->done_stream != batch->stream->id &&
@@ -205,7 +206,7 @@ static void wait_as_nccl_will(const struct batch *batch)
             driver.stream_wait(batch->stream->handle, comm->joined, 0);
 }
 
-static void release_as_nccl_did(const struct batch *batch)
+APART static void release_as_nccl_did(const struct batch *batch)
 {
     struct comm *comm = batch->comm;
     comm->done_stream =

@@ -65,11 +65,8 @@ shim_sources = files(
 )
 
 # Nothing but libc may be needed at run time: the rest is linked in and hidden. The library stays
-# loaded once it is, as its threads and exit handlers cannot be taken back. A recorded call passes
-# through a dozen files, so they are optimised as one.
-whole_program = cc.get_id() == 'gcc' ? ['-flto'] : []
-# The dlsym stub calls a function by a name that the compiler does not see.
-in_one_piece = cc.get_id() == 'gcc' ? ['-flto-partition=one'] : []
+# loaded once it is, as its threads and exit handlers cannot be taken back.
+
 # Only code that runs beside a GPU uses it, and every such processor has it.
 bit_count = host_machine.cpu_family() == 'x86_64' ? ['-mpopcnt'] : []
 shim = shared_module(
@@ -77,7 +74,7 @@ shim = shared_module(
   [shim_sources, format_sources],
   include_directories: root_include,
   dependencies: [gauge, zstd_static, md_static, xxhash, libdl, threads],
-  link_args: whole_program + in_one_piece + [
+  link_args: whole_program_link + [
     '-Wl,--exclude-libs,ALL,-Bsymbolic,-z,text,-z,nodelete,-z,defs',
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   ],

@@ -1,6 +1,7 @@
 // The hooks of the calls that put work on a stream.
 #include "format/varint.h"
 #include "interpose/cache_line.h"
+#include "interpose/call_path.h"
 #include "interpose/capture.h"
 #include "interpose/config_text.h"
 #include "interpose/late.h"
@@ -156,8 +157,11 @@ static void prepare(struct call *call, const struct nccl_library *nccl,
     struct thread *thread = this_thread.state;
     struct comm *comm = comm_find(arguments->comm);
     struct record *record = &call->record;
+    // Another thread may have it, and taking the stack hides the wait.
+    cache_lines_prefetch(&numbers, sizeof(numbers));
     if (comm && !comm->described)
         comm_describe(comm);
+    comm_call_init(record, arguments->type, comm);
     call->nccl = nccl;
     call->group = thread->groups[nccl->copy].depth ? &thread->groups[nccl->copy] : NULL;
     call->operation = (struct operation){
@@ -169,7 +173,6 @@ static void prepare(struct call *call, const struct nccl_library *nccl,
         .input.reason = NO_REASON,
         .output.reason = NO_REASON,
     };
-    comm_call_init(record, arguments->type, comm);
     record_set(record, FIELD_OPERATION, call->operation.number);
     if (call->group)
         record_set(record, FIELD_GROUP,
@@ -207,7 +210,7 @@ static void begin(struct call *call, const struct arguments *arguments)
     gpu_leave(entered);
 }
 
-static int end(struct call *call, int result)
+CALL_PATH static int end(struct call *call, int result)
 {
     struct operation *operation = &call->operation;
     if (call->group)
@@ -222,13 +225,19 @@ static int end(struct call *call, int result)
     return leave_nccl(call->nccl, result);
 }
 
+CALL_PATH static void start(struct call *call, const struct nccl_library *nccl,
+                            const struct arguments *arguments)
+{
+    prepare(call, nccl, arguments);
+    begin(call, arguments);
+}
+
 // `real` is the whole call. The other arguments initialise a struct arguments.
 #define RECORDED(real, ...)                         \
     ({                                              \
         struct arguments arguments = {__VA_ARGS__}; \
         struct call call;                           \
-        prepare(&call, nccl, &arguments);           \
-        begin(&call, &arguments);                   \
+        start(&call, nccl, &arguments);             \
         end(&call, CALL_REAL(real));                \
     })
 

@@ -1,5 +1,6 @@
 #include "interpose/python.h"
 #include "format/facts.h"
+#include "interpose/call_path.h"
 #include "interpose/python_lines.h"
 #include "interpose/recorder.h"
 
@@ -252,7 +253,7 @@ static void walk(uintptr_t thread, size_t limit, struct python_stack *stack,
 }
 
 // Flattened, so that this walk is plain loads.
-__attribute__((flatten)) void python_walk_own(struct python_stack *stack)
+CALL_PATH void python_walk_own(struct python_stack *stack)
 {
     // Finalization frees the frames of daemon threads that are still running.
     walk(python.is_initialized() ? python.own_thread() : 0, PYTHON_FRAMES_MAX, stack, NULL);

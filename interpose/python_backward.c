@@ -1,4 +1,5 @@
 #include "interpose/python_backward.h"
+#include "interpose/call_path.h"
 #include "interpose/recorder.h"
 
 #include <errno.h>
@@ -29,7 +30,7 @@ struct pending {
 static __thread struct pending *pending;
 static __thread bool name_checked;
 
-static bool is_autograd_thread(void)
+SELDOM static bool is_autograd_thread(void)
 {
     static const char prefix[] = "pt_autograd_";
     char name[16] = "";
@@ -50,7 +51,7 @@ static void make_key(void)
     has_key = !pthread_key_create(&ending, forget);
 }
 
-static void attach(void)
+SELDOM static void attach(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_key);
@@ -98,7 +99,7 @@ bool python_backward_stands(void)
     return pending->stack.count && python_trail_hash(&pending->trail) == pending->trail_hash;
 }
 
-static void refresh(void)
+APART static void refresh(void)
 {
     uint64_t now = recorder_now();
     if (pending->stack.count && now - pending->checked_at < TRUSTED_MICROSECONDS)

@@ -1,5 +1,6 @@
 #include "interpose/recorder.h"
 #include "format/facts.h"
+#include "interpose/call_path.h"
 #include "interpose/collector.h"
 #include "interpose/environment.h"
 #include "interpose/payload.h"
@@ -81,7 +82,7 @@ bool recorder_is_dropping(void)
     return journal->header->dropped != 0;
 }
 
-void recorder_fact(const char *name, const char *text)
+SELDOM void recorder_fact(const char *name, const char *text)
 {
     struct record fact;
     record_init_fact(&fact, name, text);
@@ -115,7 +116,7 @@ void recorder_stop(void)
     atomic_compare_exchange_strong(&recorder_state, &active, RECORDER_STOPPED);
 }
 
-void recorder_out_of_memory(void)
+SELDOM void recorder_out_of_memory(void)
 {
     struct record gap;
     record_init_gap(&gap, REASON_NO_ROOM);
@@ -167,7 +168,7 @@ static void describe_recording(int fallback)
     struct timeval wall;
     gettimeofday(&wall, NULL);
     recorder_number_fact(FACT_WALL_TIME,
- (uint64_t)wall.tv_sec * 1000000 + (uint64_t)wall.tv_usec - recorder_now());
+                         (uint64_t)wall.tv_sec * 1000000 + (uint64_t)wall.tv_usec - recorder_now());
     environment_describe_process();
     if (fallback)
         recorder_fact(FACT_UNSEEN_PREFIX "journal",
@@ -181,8 +182,7 @@ static int open_journal(int *fallback)
     if (!error)
         error = -pthread_atfork(NULL, NULL, in_forked_child);
     if (!error)
-        error =
-            journal_create(&file, path, settings()->share_with_group ? 0640 : 0600, fallback);
+        error = journal_create(&file, path, settings()->share_with_group ? 0640 : 0600, fallback);
     return error;
 }
 

@@ -1,4 +1,5 @@
 #include "interpose/resources.h"
+#include "interpose/call_path.h"
 #include "interpose/owner.h"
 #include "interpose/thread.h"
 
@@ -100,7 +101,8 @@ static int drop(struct comm *comm, enum record_type made_by, uintptr_t handle, i
     return result;
 }
 
-struct custom_operator resources_find_operator(struct comm *comm, int handle, bool for_capture)
+APART struct custom_operator resources_find_operator(struct comm *comm, int handle,
+                                                     bool for_capture)
 {
     struct resource resource = find(comm, RECORD_REDOP_CREATE, (uintptr_t)handle, for_capture);
     return (struct custom_operator){resource.id, resource.scalar_address};

@@ -1,4 +1,5 @@
 #include "interpose/settings.h"
+#include "interpose/call_path.h"
 #include "interpose/recorder.h"
 
 #include <pthread.h>
@@ -24,7 +25,7 @@ static void read_setting(const char *name, const char *variable, const char *hel
         recorder_warn("ignoring %s=%s. %s", variable, text, help);
 }
 
-static void read_settings(void)
+SELDOM static void read_settings(void)
 {
     // The copies stay reachable, or a job built with LeakSanitizer would fail at its exit.
 #define X(NAME, flag, placeholder, help)            \

@@ -4,6 +4,7 @@
 // the size of the frame above it. Where alloca() may undo that, the frame pointer is read too: the
 // words in the space that it took are often an earlier stack's return addresses.
 #include "interpose/stack.h"
+#include "interpose/call_path.h"
 #include "interpose/fork_guard.h"
 #include "interpose/modules.h"
 #include "interpose/python_backward.h"
@@ -70,7 +71,7 @@ void stack_start(void)
     errno = saved_errno;
 }
 
-static void find_bounds(void)
+SELDOM static void find_bounds(void)
 {
     int saved_errno = errno;
     thread.bounds_asked = true;
@@ -211,7 +212,7 @@ static void remember(const struct site *site, const struct native_stack *stack, 
         memo_add(fingerprint(site, shape), id);
 }
 
-__attribute__((noinline)) static uint32_t learn(const struct site *site)
+SELDOM static uint32_t learn(const struct site *site)
 {
     if (thread.learning || !recorder_active())
         return 0;
@@ -242,7 +243,7 @@ __attribute__((noinline)) static uint32_t learn(const struct site *site)
     return id;
 }
 
-__attribute__((noinline)) uint32_t stack_capture(void)
+CALL_PATH uint32_t stack_capture(void)
 {
     if (!enabled)
         return 0;

@@ -1,4 +1,5 @@
 #include "interpose/stream.h"
+#include "interpose/call_path.h"
 #include "interpose/cuda_hook.h"
 #include "interpose/launches.h"
 
@@ -24,7 +25,7 @@ uint32_t stream_define_branch(const struct gpu *gpu)
     return define(gpu, STREAM_GRAPH_BRANCH, NULL);
 }
 
-static void retire(struct stream *stream)
+SELDOM static void retire(struct stream *stream)
 {
     if (!stream)
         return;
@@ -38,8 +39,8 @@ static void retire(struct stream *stream)
     handle_recycle(&streams, stream);
 }
 
-static struct stream *add(const void *key, CUstream handle, struct gpu *gpu, enum stream_kind kind,
-                          const int *priority)
+SELDOM static struct stream *add(const void *key, CUstream handle, struct gpu *gpu,
+                                 enum stream_kind kind, const int *priority)
 {
     struct stream *stream = handle_allocate(&streams, sizeof(*stream));
     if (!stream) {
@@ -59,7 +60,7 @@ static struct stream *add(const void *key, CUstream handle, struct gpu *gpu, enu
     return added;
 }
 
-static struct stream *add_created(CUstream handle)
+SELDOM static struct stream *add_created(CUstream handle)
 {
     CUcontext context;
     unsigned flags;

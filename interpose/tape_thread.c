@@ -110,8 +110,7 @@ static int drain(bool finishing)
         error = encoder_add(tape.encoder, &record);
         if (error == -E2BIG)
             error = add_gap(0);
-        if (!error &&
-            (encoder_is_full(tape.encoder) || unflushed_words() > main_words() / 8))
+        if (!error && (encoder_is_full(tape.encoder) || unflushed_words() > main_words() / 8))
             error = flush(BLOCK_MORE);
     }
     bool due = recorder_now() - tape.flushed_at >= FLUSH_MILLISECONDS * 1000;

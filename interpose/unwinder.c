@@ -1,5 +1,6 @@
 #include "interpose/unwinder.h"
 #include "format/facts.h"
+#include "interpose/call_path.h"
 #include "interpose/recorder.h"
 
 #include <dlfcn.h>
@@ -149,7 +150,7 @@ void unwinder_walk(uintptr_t frame, struct native_stack *stack)
     }
 }
 
-void unwinder_forget(void)
+SELDOM void unwinder_forget(void)
 {
     if (usable)
         unwind.flush(*unwind.space, 0, 0);

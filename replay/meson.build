@@ -50,7 +50,8 @@ replayer = executable(
   ),
   replay_image,
   # A record type that a switch forgets must break the build.
-  c_args: ['-Werror=switch', '-Werror=switch-enum', '-Wno-missing-field-initializers'],
+  c_args: ['-Werror=switch', '-Werror=switch-enum', '-Wno-missing-field-initializers'] + whole_program,
+  link_args: whole_program_link,
   dependencies: [format, cuda_headers, glib, jansson, libdl, threads],
   install: true,
 )

@@ -14,7 +14,8 @@ static struct journal_cursor cursor;
 static int open_with(uint64_t lanes)
 {
     struct journal_shape shape = {MAIN_WORDS, lanes};
-    struct journal_header *header = aligned_alloc(_Alignof(struct journal_header), journal_bytes(shape));
+    struct journal_header *header =
+        aligned_alloc(_Alignof(struct journal_header), journal_bytes(shape));
     memset(header, 0, journal_bytes(shape));
     header->started_at = journal_clock();
     header->tape_id = g_random_int();
@@ -144,7 +145,8 @@ static void only_a_timed_record_has_the_time_of_its_adding(void **state)
     record_init(&record, RECORD_LEAVE);
     g_usleep(2000);
     uint64_t before = journal_time(&journal);
-    assert_true(journal_add(&journal, &record, 1, true) && journal_add(&journal, &record, 1, false));
+    assert_true(journal_add(&journal, &record, 1, true) &&
+                journal_add(&journal, &record, 1, false));
     uint64_t after = journal_time(&journal);
     g_usleep(2000);
     journal_look(&journal, &cursor, false);
@@ -160,7 +162,8 @@ static _Atomic uint64_t latest, unread;
 static void *add_many(void *data)
 {
     uint32_t thread = GPOINTER_TO_UINT(data);
-    for (uint64_t number = (uint64_t)thread * EACH + 1; number <= (thread + 1ULL) * EACH; number++) {
+    for (uint64_t number = (uint64_t)thread * EACH + 1; number <= (thread + 1ULL) * EACH;
+         number++) {
         while (unread > 400)
             g_thread_yield();
         unread++;
@@ -174,8 +177,9 @@ static void threads_side_by_side_keep_cause_before_effect(void **state)
 {
     (void)state;
     GThread *threads[THREADS];
-    g_autofree bool *seen = g_new0(bool, THREADS * EACH + 1);
-    seen[latest = 0] = true;
+    g_autofree bool *seen = g_new0(bool, THREADS *EACH + 1);
+    seen[0] = true;
+    latest = 0;
     for (unsigned i = 0; i < THREADS; i++)
         threads[i] = g_thread_new("add", add_many, GUINT_TO_POINTER(i));
     for (uint64_t count = 0; count < (uint64_t)THREADS * EACH; g_thread_yield()) {

@@ -92,6 +92,12 @@ const char *certainty_name(enum certainty certainty);
 struct verdict *verdict_new(const struct run *run);
 void verdict_free(struct verdict *verdict);
 
+// NULL if there is none.
+static inline const struct finding *verdict_first(const struct verdict *verdict)
+{
+    return verdict->findings->len ? verdict->findings->pdata[0] : NULL;
+}
+
 // Adds a finding that the verdict owns. `where` may be NULL, which sorts it last.
 struct finding *verdict_add(struct verdict *verdict, enum finding_kind kind,
                             enum certainty certainty, const struct match *where, const char *format,

@@ -195,7 +195,7 @@ static void conclude_failure(const struct series *series, struct conclusion *con
     if (shown->reproduced && recorded->findings->len > 1 &&
         !failure_first_recurs(recorded, shown->verdict))
         g_string_append_printf(text, "; but its first finding, %s, did not come back",
-                               finding_kind_name(failure_first(recorded)->kind));
+                               finding_kind_name(verdict_first(recorded)->kind));
 }
 
 // A fold can make a hang, and can hide one that depends on how much NCCL buffers.

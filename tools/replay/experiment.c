@@ -253,7 +253,7 @@ static bool is_no_later(void *finding, const struct match *match)
 // The made-up data of later operations would look like a job that had got over its NaN.
 static int stop_at_nonfinite(struct experiment *experiment, struct cut cut)
 {
-    const struct finding *first = failure_first(cut.verdict);
+    const struct finding *first = verdict_first(cut.verdict);
     if (!first || first->kind != FINDING_NONFINITE)
         return 0;
     cut.context = (void *)first;

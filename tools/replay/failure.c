@@ -25,11 +25,6 @@ static unsigned kinds_of(const struct verdict *verdict, bool only_with_waiters)
     return kinds;
 }
 
-const struct finding *failure_first(const struct verdict *verdict)
-{
-    return verdict->findings->len ? verdict->findings->pdata[0] : NULL;
-}
-
 bool run_is_imported(const struct run *run)
 {
     return run->process_count && run->processes[0]->origin == PROCESS_IMPORTED;
@@ -79,7 +74,7 @@ bool failure_recurs(const struct verdict *earlier, const struct verdict *later)
 
 bool failure_first_recurs(const struct verdict *earlier, const struct verdict *later)
 {
-    const struct finding *first = failure_first(earlier);
+    const struct finding *first = verdict_first(earlier);
     return first && has_any(later, 1U << first->kind);
 }
 
@@ -88,7 +83,7 @@ bool failure_is_same(const struct verdict *earlier, const struct verdict *later)
     if (!earlier->findings->len || !later->findings->len ||
         kinds_of(later, false) & ~kinds_of(earlier, false))
         return false;
-    const struct finding *before = earlier->findings->pdata[0], *after = later->findings->pdata[0];
+    const struct finding *before = verdict_first(earlier), *after = verdict_first(later);
     for (guint i = 0; before->culprits->len && i < after->culprits->len; i++)
         if (!rank_set_has(before->culprits, g_array_index(after->culprits, int32_t, i)))
             return false;
@@ -103,6 +98,6 @@ bool failure_is_same(const struct verdict *earlier, const struct verdict *later)
 
 bool failure_is_the_programs(const struct verdict *verdict)
 {
-    const struct finding *first = failure_first(verdict);
+    const struct finding *first = verdict_first(verdict);
     return first && 1U << first->kind & PROGRAMS;
 }

@@ -31,7 +31,4 @@ bool failure_is_same(const struct verdict *earlier, const struct verdict *later)
 // Whether the first finding is one that no library, setting or machine would make right.
 bool failure_is_the_programs(const struct verdict *verdict);
 
-// The first cause, or NULL.
-const struct finding *failure_first(const struct verdict *verdict);
-
 bool run_is_imported(const struct run *run);

@@ -199,8 +199,8 @@ uint64_t reduction_optional_calls(struct reduction *reduction)
 // A first call waits for its peers to connect, so it would hang where the recording went on.
 static bool stays_connected(const struct reduction *reduction, const struct candidate *candidate)
 {
-    const struct finding *before = failure_first(reduction->best->verdict);
-    const struct finding *after = failure_first(candidate->verdict);
+    const struct finding *before = verdict_first(reduction->best->verdict);
+    const struct finding *after = verdict_first(candidate->verdict);
     return !failure_is_buffered_hang(reduction->recorded) || !before || !after ||
            before->sequence == 0 || after->sequence != 0;
 }

@@ -23,7 +23,7 @@ static void tell(const struct reduction *reduction)
 // Most failures need only what lies around the fault, and for a hang what lies at the end.
 static bool cut_to_fault(struct reduction *reduction)
 {
-    const struct finding *finding = failure_first(reduction->best->verdict);
+    const struct finding *finding = verdict_first(reduction->best->verdict);
     uint64_t count = reduction->best->matches;
     uint64_t fault = finding && finding->order < count ? finding->order : count - 1;
     bool hangs = failure_leaves_calls_unmatched(reduction->best->verdict) &&
@@ -85,7 +85,7 @@ static void thin_out(struct reduction *reduction, enum item item, GArray *others
 
 static void drop_ranks(struct reduction *reduction)
 {
-    const struct finding *finding = failure_first(reduction->recorded);
+    const struct finding *finding = verdict_first(reduction->recorded);
     const struct run *run = reduction->best->input->run;
     g_autoptr(GArray) others = rank_set_new();
     for (size_t i = 0; i < run->rank_count; i++)
@@ -260,7 +260,7 @@ static struct rate confirm(struct reduction *reduction, unsigned attempts)
 
 static bool first_is(const struct reduction *reduction, enum finding_kind kind)
 {
-    return failure_first(reduction->recorded)->kind == kind;
+    return verdict_first(reduction->recorded)->kind == kind;
 }
 
 // A call that failed stays in a candidate if NCCL may reject it again, and a NaN with its payload.

@@ -118,7 +118,7 @@ static void count_trial(struct row *row, GArray *seen, const struct trial *trial
     row->hangs += trial->performance.outcome == OUTCOME_HUNG;
     row->crashes += trial->performance.outcome == OUTCOME_CRASHED;
     if (!row->kind && trial->verdict->findings->len)
-        row->kind = finding_kind_name(failure_first(trial->verdict)->kind);
+        row->kind = finding_kind_name(verdict_first(trial->verdict)->kind);
     if (trial->performance.outcome == OUTCOME_FINISHED && trial->outputs)
         count_result(row, seen, trial);
     for (guint i = 0; i < trial->algorithms->len; i++)

@@ -147,7 +147,7 @@ static void write_setup(const struct run *run, FILE *out)
 
 static void write_head(const struct input *input, const struct verdict *verdict, FILE *out)
 {
-    const struct finding *first = verdict->findings->len ? verdict->findings->pdata[0] : NULL;
+    const struct finding *first = verdict_first(verdict);
     g_autofree char *description = run_describe(input->run);
     html(out,
          "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"

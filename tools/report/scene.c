@@ -152,7 +152,7 @@ int scene_gather(const struct input *input, const struct verdict *verdict, struc
 {
     *scene = (struct scene){
         .run = input->run,
-        .finding = verdict->findings->len ? verdict->findings->pdata[0] : NULL,
+        .finding = verdict_first(verdict),
         .ranks = g_new0(struct rank_scene, input->run->rank_count),
     };
     assign_lines(scene);

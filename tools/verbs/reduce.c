@@ -97,7 +97,7 @@ static int reduce(struct reduction *reduction, const struct cut *cut, unsigned a
 {
     // The first cause is what is kept. A rank may have left over wrong data, and others waited.
     reduction->must_hang =
-        failure_is_hang(cut->verdict) && failure_first(cut->verdict)->waiting->len;
+        failure_is_hang(cut->verdict) && verdict_first(cut->verdict)->waiting->len;
     reduction->setup.like = cut->verdict;
     catch_interrupts();
     reduction->lab = find_lab(reduction);

@@ -38,7 +38,7 @@ static void describe_part(const struct verdict *verdict, const struct selection 
 {
     if (verdict->findings->len)
         part_add_fact(part, FACT_SCRIPT_FAILURE, "%s",
-                      finding_kind_name(failure_first(verdict)->kind));
+                      finding_kind_name(verdict_first(verdict)->kind));
     if (run_nccl_version(verdict->run))
         part_add_fact(part, FACT_SCRIPT_VERSION, "%s",
                       words_version(run_nccl_version(verdict->run)).text);
@@ -86,7 +86,7 @@ static void warn_if_unseen(const struct cut *cut, enum data_mode data)
     if (!verdict->findings->len || failure_is_hang(verdict) ||
         (run_is_imported(verdict->run) && failure_leaves_calls_unmatched(verdict)))
         return;
-    enum finding_kind kind = failure_first(verdict)->kind;
+    enum finding_kind kind = verdict_first(verdict)->kind;
     if (kind == FINDING_CALL_FAILED || (kind == FINDING_CORRUPTION && data == DATA_EXACT) ||
         (kind == FINDING_NONDETERMINISM && data == DATA_RANDOM))
         return;
