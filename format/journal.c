@@ -8,8 +8,8 @@ enum { LINE_WORDS = 8, PREFETCH_WORDS = 16 * LINE_WORDS };
 enum { MAIN_SLACK = 8192, LANE_SLACK = 128, MAIN_TO_LANE = 16 };
 
 // An entry is a label, written last, a time and a flat record. The label holds the type, the
-// entry's length, and a seal made from its position, which stale words of earlier laps lack. The
-// time is twice the clock, plus 1 if the record is timed.
+// entry's length, and a seal made from its position and time, which stale words of earlier laps
+// lack. The time is twice the clock, plus 1 if the record is timed.
 enum { ENTRY_LABEL, ENTRY_TIME, ENTRY_RECORD };
 enum { TYPE_BITS = 8, LENGTH_BITS = 16, SEAL_SHIFT = TYPE_BITS + LENGTH_BITS };
 
@@ -18,9 +18,9 @@ _Static_assert(MAIN_SLACK < 1 << LENGTH_BITS, "a label holds every length");
 _Static_assert(RECORD_BYTES_MAX / sizeof(uint64_t) + 2 * FIELD_LIMIT < MAIN_SLACK,
                "the main ring takes every valid record");
 
-static uint64_t seal(const struct journal *journal, uint64_t position)
+static uint64_t seal(const struct journal *journal, uint64_t position, uint64_t time)
 {
-    return ((journal->tape_id + position) * 0x9e3779b97f4a7c15) >> SEAL_SHIFT;
+    return ((journal->tape_id + position + time) * 0x9e3779b97f4a7c15) >> SEAL_SHIFT;
 }
 
 static struct journal_ring measure_ring(struct journal_shape shape, unsigned ring)
@@ -110,9 +110,10 @@ static bool add_entry(const struct journal *journal, const struct record *record
     // The next entries' lines were last read by the thread that empties the ring, on another core.
     for (uint64_t ahead = 0; ahead < MIN(length, PREFETCH_WORDS); ahead += LINE_WORDS)
         __builtin_prefetch(entry + PREFETCH_WORDS + ahead, 1);
-    entry[ENTRY_TIME] = time;
+    __atomic_store_n(entry + ENTRY_TIME, time, __ATOMIC_RELAXED);
     flat_put(entry + ENTRY_RECORD, record);
-    uint64_t label = seal(journal, position) << SEAL_SHIFT | length << TYPE_BITS | record->type;
+    uint64_t label =
+        seal(journal, position, time) << SEAL_SHIFT | length << TYPE_BITS | record->type;
     __atomic_store_n(entry + ENTRY_LABEL, label, __ATOMIC_RELEASE);
     return true;
 }
@@ -166,9 +167,11 @@ static uint64_t length_at(const struct journal *journal, const struct journal_cu
                           unsigned ring)
 {
     uint64_t position = cursor->at.in[ring];
-    uint64_t label = __atomic_load_n(entry_at(journal, ring, position), __ATOMIC_ACQUIRE);
+    const uint64_t *entry = entry_at(journal, ring, position);
+    uint64_t label = __atomic_load_n(entry + ENTRY_LABEL, __ATOMIC_ACQUIRE);
+    uint64_t time = __atomic_load_n(entry + ENTRY_TIME, __ATOMIC_RELAXED);
     uint64_t length = (label >> TYPE_BITS) % (1 << LENGTH_BITS);
-    bool whole = label >> SEAL_SHIFT == seal(journal, position) && length > ENTRY_RECORD &&
+    bool whole = label >> SEAL_SHIFT == seal(journal, position, time) && length > ENTRY_RECORD &&
                  length <= MIN(journal->rings[ring].slack, cursor->seen.in[ring] - position);
     return whole ? length : 0;
 }
@@ -210,7 +213,7 @@ bool journal_read(const struct journal *journal, struct journal_cursor *cursor,
                   entry[ENTRY_LABEL] % (1 << TYPE_BITS), record))
         record_init_gap(record, REASON_DAMAGE);
     else if (entry[ENTRY_TIME] % 2)
-        record_set(record, FIELD_TIME, time_since_start(journal, entry[ENTRY_TIME] / 2));
+        record_offer(record, FIELD_TIME, (int64_t)time_since_start(journal, entry[ENTRY_TIME] / 2));
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "format/journal_recover.h"
 #include "format/encoder.h"
 #include "format/facts.h"
+#include "format/flat.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -63,32 +64,72 @@ static bool copy_ring(int fd, const struct journal *copy, unsigned index, uint64
             copy_words(fd, copy, ring->words, to - MIN(to, ring->size)));
 }
 
-static int copy_rings(int fd, const struct journal_header *header, struct found_journal *journal)
+// A record is kept as its type, the count of its words, and those. With a TIME, or as a GAP in
+// place of a damaged entry, that takes less than twice the entry's words.
+enum { KEPT_TYPE, KEPT_COUNT, KEPT_RECORD };
+enum { LAST_RECORDS_WORDS = 32 };
+
+static void keep(struct found_journal *journal, const struct record *record)
+{
+    uint64_t *kept = journal->words + journal->word_count;
+    kept[KEPT_TYPE] = record->type;
+    kept[KEPT_COUNT] = flat_words(record);
+    flat_put(kept + KEPT_RECORD, record);
+    journal->word_count += KEPT_RECORD + kept[KEPT_COUNT];
+}
+
+static void keep_last_records(struct found_journal *journal, const struct journal_header *header)
+{
+    struct record record;
+    char alive_at[sizeof("18446744073709551615")];
+    (void)snprintf(alive_at, sizeof(alive_at), "%" PRIu64, header->alive_at);
+    record_init_fact(&record, FACT_ALIVE_AT, alive_at);
+    if (header->alive_at)
+        keep(journal, &record);
+    record_init_gap(&record, REASON_NO_ROOM);
+    record_set(&record, FIELD_COUNT, header->dropped);
+    if (header->dropped)
+        keep(journal, &record);
+}
+
+static int merge_rings(int fd, struct journal copy, struct found_journal *journal)
+{
+    struct journal_cursor cursor = {.at = journal->saved.tails};
+    journal_look(&copy, &cursor, true);
+    size_t words = 0;
+    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++) {
+        if (!copy_ring(fd, &copy, ring, cursor.at.in[ring], cursor.seen.in[ring]))
+            return -EBADMSG;
+        words += cursor.seen.in[ring] - cursor.at.in[ring];
+    }
+    if (!(journal->words = calloc(2 * words + LAST_RECORDS_WORDS, sizeof(uint64_t))))
+        return -ENOMEM;
+    for (struct record record; journal_read(&copy, &cursor, &record);)
+        keep(journal, &record);
+    keep_last_records(journal, copy.header);
+    return 0;
+}
+
+static int copy_records(int fd, const struct journal_header *header, struct found_journal *journal)
 {
     journal->saved = header->saved[header->saved_index % 2];
-    if (header->alive_at)
-        (void)snprintf(journal->alive_at, sizeof(journal->alive_at), "%" PRIu64, header->alive_at);
     uint64_t words = header->shape.main_words;
     if (words < JOURNAL_MAIN_WORDS_MIN || words > JOURNAL_MAIN_WORDS_MAX || !powerof2(words))
         return -EBADMSG;
-    // Pages that nothing is copied to take no memory.
-    struct journal_header *image = mmap(NULL, journal_bytes(header->shape), PROT_READ | PROT_WRITE,
-                                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    // The file itself is not mapped, as that raises SIGBUS if someone cuts it short.
+    size_t bytes = journal_bytes(header->shape);
+    void *image = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (image == MAP_FAILED)
         return -ENOMEM;
-    journal->copy = journal_at(memcpy(image, header, sizeof(*header)));
-    for (unsigned ring = 0; ring < JOURNAL_RINGS; ring++)
-        if (!copy_ring(fd, &journal->copy, ring, journal->saved.tails.in[ring],
-                       header->ends[ring].head))
-            return -EBADMSG;
-    return 0;
+    int error = merge_rings(fd, journal_at(memcpy(image, header, sizeof(*header))), journal);
+    munmap(image, bytes);
+    return error;
 }
 
 static void clear(struct found_journal *journal)
 {
     free(journal->tape_path);
-    if (journal->copy.header)
-        munmap(journal->copy.header, journal_bytes(journal->copy.header->shape));
+    free(journal->words);
 }
 
 static int load(int fd, struct found_journal *journal, unsigned *tape_mode)
@@ -103,7 +144,7 @@ static int load(int fd, struct found_journal *journal, unsigned *tape_mode)
     journal->tape_path = strndup(header.tape_path, sizeof(header.tape_path) - 1);
     int error = journal->tape_path ? 0 : -ENOMEM;
     if (!error && !journal->alive)
-        error = copy_rings(fd, &header, journal);
+        error = copy_records(fd, &header, journal);
     if (error)
         clear(journal);
     return error;
@@ -140,24 +181,13 @@ void journals_free(struct found_journal *journals, size_t count)
     free(journals);
 }
 
-bool found_journal_read(const struct found_journal *journal, struct found_cursor *cursor,
-                        struct record *record)
+bool found_journal_read(const struct found_journal *journal, size_t *cursor, struct record *record)
 {
-    if (!cursor->entries.last) {
-        cursor->entries.at = journal->saved.tails;
-        journal_look(&journal->copy, &cursor->entries, true);
-    }
-    if (journal_read(&journal->copy, &cursor->entries, record))
-        return true;
-    if (*journal->alive_at && !cursor->told_time) {
-        record_init_fact(record, FACT_ALIVE_AT, journal->alive_at);
-        return cursor->told_time = true;
-    }
-    if (!journal->copy.header->dropped || cursor->told_gap)
+    if (*cursor == journal->word_count)
         return false;
-    record_init_gap(record, REASON_NO_ROOM);
-    record_set(record, FIELD_COUNT, journal->copy.header->dropped);
-    return cursor->told_gap = true;
+    const uint64_t *kept = journal->words + *cursor;
+    *cursor += KEPT_RECORD + kept[KEPT_COUNT];
+    return flat_get(kept + KEPT_RECORD, kept[KEPT_COUNT], (unsigned)kept[KEPT_TYPE], record);
 }
 
 // Another file may have taken the tape's name since.
@@ -174,8 +204,7 @@ static int append_records(int fd, const struct found_journal *journal)
     struct encoder *encoder = encoder_new(journal->tape_id, journal->saved.tape, 0);
     int error = encoder ? 0 : -ENOMEM;
     struct record record;
-    struct found_cursor cursor = {0};
-    while (!error && found_journal_read(journal, &cursor, &record))
+    for (size_t cursor = 0; !error && found_journal_read(journal, &cursor, &record);)
         error = encoder_add(encoder, &record);
     if (!error)
         error = encoder_flush(encoder, fd, BLOCK_KILLED);

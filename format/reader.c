@@ -13,7 +13,7 @@ struct tape_reader {
     struct tape_position reached;
     int stop_cause; // of the last chunk: 0, -ENODATA or -EBADMSG
     bool undecodable;
-    struct found_cursor journal_cursor;
+    size_t journal_cursor;
     struct tape_status status;
     struct codec_input streams;
     struct block_reader blocks;

@@ -72,7 +72,7 @@ static void run(void)
         uint32_t asked = requests_wait(&requests, pause);
         last = finishing;
         uint64_t now = recorder_now(), before = progress_count();
-        bool beats = asked != requests.served || now - beaten_at >= HEARTBEAT_MICROSECONDS;
+        bool beats = last || asked != requests.served || now - beaten_at >= HEARTBEAT_MICROSECONDS;
         for (struct gpu *gpu = gpu_first(); gpu; gpu = gpu->next)
             collect(gpu, beats || pause != BUSY_PERIOD_MILLISECONDS);
         bool busy = payloads_collect() || progress_count() - before > BUSY_RESULTS;

@@ -203,8 +203,8 @@ static uint64_t count_complete(struct mark_lane *lane, bool exact)
 {
     uint64_t complete = lane->collected, incomplete = lane->added, earlier = lane->added_before;
     lane->added_before = incomplete;
-    if (!exact && complete < earlier && is_complete_before(lane, earlier))
-        return earlier;
+    if (!exact && complete < earlier)
+        incomplete = earlier;
     if (is_complete_before(lane, incomplete))
         return incomplete;
     while (incomplete - complete > 1) {

@@ -64,11 +64,10 @@ shim_sources = files(
   'unwinder.c',
 )
 
-# Nothing but libc may be needed at run time: the rest is linked in and hidden. The library stays
-# loaded once it is, as its threads and exit handlers cannot be taken back.
-
 # Only code that runs beside a GPU uses it, and every such processor has it.
 bit_count = host_machine.cpu_family() == 'x86_64' ? ['-mpopcnt'] : []
+# Nothing but libc may be needed at run time: the rest is linked in and hidden. The library stays
+# loaded once it is, as its threads and exit handlers cannot be taken back.
 shim = shared_module(
   'nccltape',
   [shim_sources, format_sources],

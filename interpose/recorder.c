@@ -15,7 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 _Atomic enum recorder_state recorder_state;
@@ -165,10 +165,10 @@ static void describe_recording(int fallback)
     recorder_fact(FACT_ORIGIN, ORIGIN_RECORDED);
     recorder_fact(FACT_WRITER, NCCLTAPE_VERSION);
     recorder_fact(FACT_CHECKSUM, settings()->checksum);
-    struct timeval wall;
-    gettimeofday(&wall, NULL);
-    recorder_number_fact(FACT_WALL_TIME,
-                         (uint64_t)wall.tv_sec * 1000000 + (uint64_t)wall.tv_usec - recorder_now());
+    struct timespec wall;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    recorder_number_fact(FACT_WALL_TIME, (uint64_t)wall.tv_sec * 1000000 +
+                                             (uint64_t)wall.tv_nsec / 1000 - recorder_now());
     environment_describe_process();
     if (fallback)
         recorder_fact(FACT_UNSEEN_PREFIX "journal",

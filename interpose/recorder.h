@@ -32,7 +32,7 @@ void recorder_out_of_memory(void);
 
 // From any thread. False if the record was dropped, which the trace then shows as a gap.
 bool recorder_emit(const struct record *record);
-// The same, with the present as its TIME.
+// The same, with the present as its TIME. CUDA calls that are many and do not wait go without.
 bool recorder_emit_timed(const struct record *record);
 
 // Whether the journal is mostly empty, so that records which can wait will not crowd out others.

@@ -90,8 +90,7 @@ bool hook_enter_nccl(void);
         call_result;                      \
     })
 
-// Begins the record of a call with its thread and stack. Calls that are many and do not wait are
-// given no time.
+// Begins the record of a call with its thread and stack.
 void call_init(struct record *record, enum record_type type);
 
 // Begins the LEAVE of this thread's call.

@@ -82,6 +82,16 @@ def test_results_are_the_same_and_all_checked(launch):
     assert verdict["coverage"]["checksummed"] == verdict["coverage"]["operations"] == 2 * 16
 
 
+def test_busy_threads_leave_every_call_in_order_and_finished(launch):
+    env = {"NCCLTAPE_CHECKSUM": "off"}
+    job = launch("workloads", "long_run", "steps=3000", threads=True, env=env).finish()
+    for rank in range(2):
+        calls = [row for row in job.dump("--rank", rank) if row["call"] == "AllReduce"]
+        assert [(row["sequence"], row["state"]) for row in calls] == [
+            (sequence, "finished") for sequence in range(3001)
+        ]
+
+
 def test_unwritable_folder_costs_one_warning(launch):
     plain = launch("cases", "train", ranks=1, shim=False).finish()
     job = launch("cases", "train", ranks=1, trace=Path("/dev/null/trace")).finish()

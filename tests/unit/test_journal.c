@@ -53,6 +53,9 @@ static bool add(uint32_t thread, uint64_t number, uint64_t after)
     record_set(&record, FIELD_OPERATION, number);
     record_set(&record, FIELD_OFFSET, after);
     record_set_bytes(&record, FIELD_DATA, filler, number % 50 ? number % 90 : sizeof filler);
+    // The product has no lanes where the clock is coarse.
+    for (uint64_t now = journal_clock(); journal_clock() == now;)
+        continue;
     return journal_add(&journal, &record, thread, false);
 }
 
@@ -156,6 +159,16 @@ static void only_a_timed_record_has_the_time_of_its_adding(void **state)
     assert_false(record_has(&record, FIELD_TIME));
 }
 
+static void a_damaged_time_moves_no_other_record(void **state)
+{
+    (void)state;
+    for (uint64_t number = 1; number <= 9; number++)
+        assert_true(add(number % 2, number, 0));
+    journal.rings[1 + 1].words[1] ^= 1ULL << 60;
+    journal_look(&journal, &cursor, true);
+    expect_numbers(2, 9);
+}
+
 static _Atomic uint64_t latest, unread;
 
 // Each record names one that had been added before it was begun: mostly another thread's.
@@ -211,6 +224,7 @@ int main(void)
         TEST(a_gap_stands_where_records_were_dropped, with_lanes),
         TEST(a_gap_stands_where_records_were_dropped, without_lanes),
         TEST(only_a_timed_record_has_the_time_of_its_adding, with_lanes),
+        TEST(a_damaged_time_moves_no_other_record, with_lanes),
         TEST(threads_side_by_side_keep_cause_before_effect, with_lanes),
         TEST(threads_side_by_side_keep_cause_before_effect, without_lanes),
     };
