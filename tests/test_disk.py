@@ -53,7 +53,7 @@ def test_disk_that_comes_back(launch, machine, tmp_path, trouble):
     away = tmp_path / "away"
     settings = {"while": away} | ({"ms": 1_000_000} if trouble == "frozen" else {})
     env = obstacle(machine, FILE_CALLS if trouble == "frozen" else "pwrite64", **settings)
-    command = ["work", "phases=3", "steps=3000"]
+    command = ["work", "phases=3", "steps=5000"]
     # The limit makes the journal small.
     job = launch(
         Path("/usr/bin/prlimit"),
@@ -78,7 +78,7 @@ def test_disk_that_comes_back(launch, machine, tmp_path, trouble):
     assert results(job) == results(bare.finish())
     assert len(warnings(job)) == 1
     assert is_healthy(job)["coverage"]["limits"]
-    assert 3000 <= len(sums(job)) < 9000
+    assert 5000 <= len(sums(job)) < 15000
 
 
 def overflow(launch, machine, scenario):
