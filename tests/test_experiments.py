@@ -259,7 +259,6 @@ def test_the_reproducer_of_one_call_is_short_and_checks_it(launch, nccltape, mac
         assert "rank 1: 1 wrong" in run_reproducer(machine, program, env=env).stderr
 
 
-@sim
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
     "call, datatype, ranks",
@@ -274,7 +273,7 @@ def test_a_reproducer_checks_an_average(write_trace, nccltape, machine, call, da
     assert run_reproducer(machine, program).stdout.endswith("ok\n")
     for rule in "flip rank=1", "lose rank=1":
         assert " wrong " in run_reproducer(machine, program, env=injecting(machine, rule)).stderr
-    no_gpu = run_reproducer(machine, program, env={"SIM_DEVICES": "0"})
+    no_gpu = run_reproducer(machine, program, env={"SIM_DEVICES": "0", "CUDA_VISIBLE_DEVICES": ""})
     assert "error 100 " in no_gpu.stderr
 
 
