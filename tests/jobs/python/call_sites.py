@@ -139,17 +139,23 @@ def many():
         exec(code.replace(co_firstlineno=line))
 
 
+def unwinder_descriptors():
+    """The shim's marker and the pipe opened next. Real CUDA has pipes of its own, and uses them."""
+    paths = {int(name): f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")}
+    targets = {n: os.readlink(paths[n]) for n in sorted(paths) if os.path.lexists(paths[n])}
+    [marker] = [n for n, target in targets.items() if target.startswith("/memfd:nccltape")]
+    pipes = [n for n, target in targets.items() if target.startswith("pipe:") and n > marker]
+    return [marker, *pipes[:2]]
+
+
 def closed_descriptors():
     """The numbers of the unwinder's descriptors become those of the job's own file."""
     with open("precious", "w+") as file:
         file.write("as it was")
         file.flush()
         file.seek(0)
-        for name in os.listdir("/proc/self/fd"):
-            path = f"/proc/self/fd/{name}"
-            target = os.readlink(path) if os.path.lexists(path) else ""
-            if target.startswith(("pipe:", "/memfd:nccltape")) and int(name) > 2:
-                os.dup2(file.fileno(), int(name))
+        for descriptor in unwinder_descriptors():
+            os.dup2(file.fileno(), descriptor)
         python()
         assert file.read() == "as it was"
 
