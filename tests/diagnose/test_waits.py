@@ -33,6 +33,22 @@ def test_a_deadlock_that_an_abort_loosened(diagnose):
     assert diagnose(job_of(2, program)).blame == [("deadlock", [])]
 
 
+@pytest.mark.parametrize("ranks, odd", [(3, 0), (3, 1), (5, 4)])
+@pytest.mark.parametrize("first_to_abort", [0, 1])
+def test_an_abort_does_not_hide_whose_order_differed(diagnose, ranks, odd, first_to_abort):
+    def program(tape):
+        tape.comm(2, tape.rank, ranks)
+        stuck_on, then = (2, 1) if tape.rank == odd else (1, 2)
+        tape.hang(comm=stuck_on)
+        second = tape.issue(comm=then)
+        tape.idle(600 + (tape.rank != first_to_abort))
+        tape.call("CommAbort", comm=stuck_on)
+        tape.mark(second, REACHED, tape.now)
+        stop_after(tape, 1000)
+
+    assert diagnose(job_of(ranks, program)).blame == [("deadlock", [odd])]
+
+
 def test_ranks_that_connect_in_the_end_of_a_group_are_waiting(diagnose):
     def program(tape):
         warm_up(tape)

@@ -79,6 +79,7 @@ static void see_match(void *context, const struct match *match)
     coverage_see_match(&diagnosis->verdict->coverage, match);
     waits_see_match(diagnosis->waits, match);
     queued_see_match(diagnosis->queued, match);
+    deadlocks_see_match(checks->deadlocks, match);
     histories_see_match(diagnosis->histories, match);
     shapes_see_match(checks->shapes, match);
     drifts_see_match(checks->drifts, match);

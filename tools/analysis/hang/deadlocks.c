@@ -16,6 +16,10 @@ struct known_circle {
     const struct call *buffered;
     GArray *ranks; // of all circles through the same call sites
     struct finding *finding;
+    // In a circle of two collectives: each rank's call of the one that was matched first, and then
+    // the ranks that made that one first, and those that made it second.
+    GHashTable *first_calls;
+    GArray *sides[2];
 };
 
 struct deadlocks {
@@ -39,6 +43,9 @@ static void kept_free(void *pointer)
     }
     g_array_unref(kept->steps);
     g_array_unref(kept->ranks);
+    g_hash_table_unref(kept->first_calls);
+    g_array_unref(kept->sides[0]);
+    g_array_unref(kept->sides[1]);
     g_free(kept);
 }
 
@@ -87,11 +94,15 @@ void deadlocks_see(struct deadlocks *deadlocks, const struct circle *circle)
         return;
     if (!kept) {
         kept = g_new(struct known_circle, 1);
-        *kept =
-            (struct known_circle){key,      deadlocks->diagnosis->order,
-                                  0,        g_array_new(false, false, sizeof(struct circle_step)),
-                                  buffered, rank_set_new(),
-                                  NULL};
+        *kept = (struct known_circle){
+            .key = key,
+            .order = deadlocks->diagnosis->order,
+            .steps = g_array_new(false, false, sizeof(struct circle_step)),
+            .buffered = buffered,
+            .ranks = rank_set_new(),
+            .first_calls = g_hash_table_new_full(NULL, NULL, NULL, call_release_notify),
+            .sides = {rank_set_new(), rank_set_new()},
+        };
         for (size_t i = 0; i < circle->count; i++) {
             struct circle_step step = circle->steps[i];
             step = (struct circle_step){call_hold(step.waiter), step.holder, call_hold(step.wanted),
@@ -103,6 +114,36 @@ void deadlocks_see(struct deadlocks *deadlocks, const struct circle *circle)
     kept->times++;
     for (size_t i = 0; i < circle->count; i++)
         rank_set_add(kept->ranks, circle->steps[i].holder);
+}
+
+static bool is_step_of_two(const struct known_circle *kept, const struct match *match)
+{
+    if (kept->buffered || kept->steps->len != 2 || match->lane->messages)
+        return false;
+    for (guint i = 0; i < 2; i++) {
+        const struct call *waiter = step_at(kept->steps, i)->waiter;
+        if (is_collective(waiter->type) && waiter->member->comm == match->first->member->comm &&
+            waiter->place == match->place)
+            return true;
+    }
+    return false;
+}
+
+void deadlocks_see_match(struct deadlocks *deadlocks, const struct match *match)
+{
+    for (guint i = 0; i < deadlocks->kept->len; i++) {
+        struct known_circle *kept = deadlocks->kept->pdata[i];
+        if (!is_step_of_two(kept, match))
+            continue;
+        for (uint32_t j = 0; j < match->present; j++) {
+            const struct call *call = match->made[j];
+            const struct call *other = g_hash_table_lookup(kept->first_calls, call->rank);
+            if (other)
+                rank_set_add(kept->sides[call->position < other->position], call->rank);
+            else
+                g_hash_table_insert(kept->first_calls, (void *)call->rank, (void *)call_hold(call));
+        }
+    }
 }
 
 // What the holder's host is doing, where no call of its own tells that.
@@ -244,6 +285,16 @@ static void take_sides(const struct wait_point *point, const GArray *in_hub,
             rank_set_add(site_first, point->participants[i].rank);
 }
 
+static void blame_lone_side(const struct run *run, struct finding *finding, const GArray *first,
+                            const GArray *second)
+{
+    const GArray *few = first->len < second->len ? first : second;
+    if (few->len != 1 || first->len + second->len < 3)
+        return;
+    claim_against(finding, run_rank(run, g_array_index(few, int32_t, 0)));
+    finding_detail(finding, "Only %s takes these calls in its order.", words_ranks(few).text);
+}
+
 // A collective crosses another one, or some messages, and one rank alone takes them in its order.
 static void blame_lone_rank(const struct run *run, struct finding *finding,
                             const struct cause *cause)
@@ -266,11 +317,7 @@ static void blame_lone_rank(const struct run *run, struct finding *finding,
     for (guint i = 0; i < cause->points->len; i++)
         if (cause->points->pdata[i] != hub)
             take_sides(cause->points->pdata[i], in_hub, not_in_hub, first, second);
-    const GArray *few = first->len < second->len ? first : second;
-    if (few->len != 1 || first->len + second->len < 3)
-        return;
-    claim_against(finding, run_rank(run, g_array_index(few, int32_t, 0)));
-    finding_detail(finding, "Only %s takes these calls in its order.", words_ranks(few).text);
+    blame_lone_side(run, finding, first, second);
 }
 
 // Two ranks make no majority, but one may have left out a kernel, or a call, that it always made.
@@ -330,6 +377,9 @@ struct finding *deadlocks_explain(struct deadlocks *deadlocks, const struct wait
         if (!kept->finding) {
             kept->finding = report(deadlocks, FINDING_DEADLOCK, true, kept->steps);
             kept->finding->order = kept->order;
+            const struct run *run = deadlocks->diagnosis->run;
+            blame_lone_side(run, kept->finding, kept->sides[0], kept->sides[1]);
+            blame_broken_habit(run, kept->finding, kept->steps);
         }
         return kept->finding;
     }

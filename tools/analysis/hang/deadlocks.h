@@ -11,6 +11,7 @@ void deadlocks_free(struct deadlocks *deadlocks);
 
 // Takes the circles of the walk, which the job may have got through.
 void deadlocks_see(struct deadlocks *deadlocks, const struct circle *circle);
+void deadlocks_see_match(struct deadlocks *deadlocks, const struct match *match);
 
 // The finding for a circle that an abort later broke, if the site is on one; else NULL.
 struct finding *deadlocks_explain(struct deadlocks *deadlocks, const struct wait_point *point);
