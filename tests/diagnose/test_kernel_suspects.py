@@ -6,6 +6,8 @@ import pytest
 
 from support import ROOT
 from support.ends import line_of
+from support.programs import FINISHED, REACHED, warm_up
+from support.tapes import job_of
 
 SOURCE = ROOT / "tests/fixtures/jobs/kernels/suspects.c"
 SCALING = "vectorized_elementwise_kernel<MulFunctor>"
@@ -38,6 +40,29 @@ def test_the_one_kernel_with_all(launch, by, kind, name, mark):
     line = line_of(SOURCE, f"// {mark}")
     assert kernel_lines(finding, "was running") == [([1], f"was running {name}", line)]
     assert "that kernel" in finding["next"]
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize("ends_at_last", [False, True])
+def test_the_list_outlasts_an_abort(diagnose, ends_at_last):
+    def program(tape):
+        warm_up(tape)
+        operation = tape.issue()
+        if tape.rank == 0:
+            tape.mark(operation, REACHED, tape.now)
+        else:
+            listed = {"id": 1, "stream": 1, "count": 1, "value": operation, "related": operation}
+            tape.add("PendingKernel", name="basic_spin", **listed)
+        tape.idle(600)
+        tape.call("CommAbort", comm=1)
+        if tape.rank == 1 and ends_at_last:
+            tape.mark(operation, REACHED, tape.now + 1_000_000)
+            tape.mark(operation, FINISHED, tape.now + 1_000_100)
+        tape.idle(2)
+
+    finding = diagnose(job_of(2, program)).finding
+    assert (finding["kind"], finding["culprits"]) == ("stalled", [1])
+    assert "basic_spin" in finding["details"][0]
 
 
 def test_a_healthy_job_lists_no_kernels(launch):

@@ -75,6 +75,20 @@ def test_a_crash_is_named(run, nccltape, scenario, ranks, end, words):
         assert "nobody's business" not in result.text
 
 
+@pytest.mark.parametrize(
+    "scenario, kind, kernel",
+    [
+        ("stuck_in_a_kernel", "stalled", "spin_kernel"),
+        ("label_out_of_range", "call_failed", "nll_loss"),
+        ("skips_a_collective_outside_nccl", "deadlock", "one_shot_all_reduce"),
+    ],
+)
+def test_a_kernel_is_named(run, scenario, kind, kernel):
+    result = run(scenario, 2)
+    assert result.job.diagnose().blame == [(kind, [1])]
+    assert kernel in result.text
+
+
 def test_one_batch_more(run):
     assert run("one_batch_more", 3).job.diagnose().blame == [("extra_call", [1])]
 

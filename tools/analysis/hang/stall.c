@@ -47,6 +47,18 @@ static const char *role_words(enum participant_role role)
                                              : "waits in ";
 }
 
+static void show_participant(const struct waits *waits, struct finding *finding,
+                             const struct participant *participant)
+{
+    guint shown = finding->calls->len;
+    finding_show_call(finding, participant->call, role_words(participant->role));
+    if (finding->calls->len > shown)
+        ((struct finding_call *)finding->calls->pdata[shown])->held_back =
+            (participant->role == PARTICIPANT_NOT_STARTED ||
+             participant->role == PARTICIPANT_BEHIND) &&
+            !whereabouts_recovered(waits_whereabouts(waits, participant->rank));
+}
+
 static char *stall_summary(const struct roles *roles, const struct wait_point *point,
                            const GArray **culprits)
 {
@@ -91,8 +103,7 @@ static struct finding *report_stall(struct diagnosis_state *diagnosis, const str
     for (int role = PARTICIPANT_BEHIND; role >= PARTICIPANT_PASSED; role--)
         for (uint32_t i = 0; i < point->count; i++)
             if (point->participants[i].call && (int)point->participants[i].role == role)
-                finding_show_call(finding, point->participants[i].call,
-                                  role_words(point->participants[i].role));
+                show_participant(diagnosis->waits, finding, &point->participants[i]);
     if (unseen->len && g_array_index(unseen, int32_t, 0) >= 0)
         finding_detail(finding, "The trace lacks this part of %s, where the cause may be.",
                        words_ranks(unseen).text);

@@ -176,7 +176,7 @@ static bool name_kernels(struct finding *finding, const struct rank *rank,
     case FINDING_CALL_FAILED:
         return name_before_error(finding, rank);
     case FINDING_STALLED:
-        return line->state == CALL_QUEUED && line->operation && line->process == rank->process &&
+        return line->held_back && line->operation && line->process == rank->process &&
                name_ahead_of(finding, rank, line->operation);
     case FINDING_NONFINITE:
     case FINDING_INPUT_DIFFERS:

@@ -63,6 +63,7 @@ struct finding_call {
     enum record_type type;
     const char *function; // as it is shown
     enum call_state state;
+    bool held_back;          // its stream did not get to it in time, and its rank never went on
     const struct comm *comm; // or NULL
     uint64_t sequence, step; // or UNKNOWN_NUMBER
     uint32_t seq_num;        // or 0
