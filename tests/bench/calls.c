@@ -2,6 +2,7 @@
 // "= WALL HOST": microseconds for each item until the GPU has finished, and until it was queued.
 #include "tests/fixtures/jobs/job.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +19,7 @@ struct bench {
     char *send;
     char *recv;
     CUevent event, unused_event;
-    CUfunction kernel;
+    CUfunction kernel, fill;
     CUgraphExec graph;
     double init_time;
 };
@@ -180,6 +181,44 @@ static void measure(struct bench *bench, int (*burst)(struct bench *))
         printf("= %f %f\n", wall / items, host / items);
 }
 
+typedef __typeof__(cuLaunchKernelEx) *launcher;
+
+// The C library's own dlsym, as the shim's would give the hook again.
+static launcher unhooked_launcher(void)
+{
+    void *(*find)(void *, const char *) =
+        dlvsym(dlopen("libc.so.6", RTLD_NOW), "dlsym", "GLIBC_2.34");
+    EXPECT(find);
+    return find(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernelEx");
+}
+
+static double time_launches(const struct bench *bench, launcher launch, int count)
+{
+    const CUlaunchConfig config = {1, 1, 1, 32, 1, 1, .hStream = bench->job->stream};
+    void *values[] = {(void *)&bench->send, &(size_t){0}, &(uint32_t){0}};
+    double start = microseconds();
+    for (int i = 0; i < count; i++)
+        CUDA(launch(&config, bench->fill, values, NULL));
+    return microseconds() - start;
+}
+
+// Two processes differ by more than the hook takes, so one process launches past the hook and
+// through it in turns. It answers with the host's time for each.
+static void compare_launches(struct bench *bench)
+{
+    enum { TURN = 10 };
+    const launcher ways[] = {unhooked_launcher(), cuLaunchKernelEx};
+    double spent[2] = {0};
+    for (int burst = 0; burst < BURSTS; burst++) {
+        time_launches(bench, ways[0], TURN);
+        for (int turn = burst; turn < burst + BURST / TURN; turn++)
+            spent[turn % 2] += time_launches(bench, ways[turn % 2], TURN);
+        CUDA(cuStreamSynchronize(bench->job->stream));
+    }
+    double each = BURSTS * BURST / 2.0;
+    printf("= %f %f\n", spent[0] / each, spent[1] / each);
+}
+
 static bool next_order(const struct job *job)
 {
     char line[64];
@@ -196,6 +235,7 @@ static void serve(struct bench *bench)
     bench->event = job_event();
     bench->unused_event = job_event();
     CUDA(cuModuleGetFunction(&bench->kernel, job->kernels, "basic_spin"));
+    CUDA(cuModuleGetFunction(&bench->fill, job->kernels, "basic_fill"));
     if (job->rank == 0) {
         EXPECT(pthread_barrier_init(&barrier, NULL, job->size) == 0);
         marks_itself = getenv("BENCH_EVENTS");
@@ -204,6 +244,8 @@ static void serve(struct bench *bench)
     while (next_order(job)) {
         if (!strcmp(workload, "init"))
             printf("= %f %f\n", bench->init_time, bench->init_time);
+        if (!strcmp(workload, "launch_hook"))
+            compare_launches(bench);
         for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++)
             if (!strcmp(workload, workloads[i].name)) {
                 measure(bench, workloads[i].burst);

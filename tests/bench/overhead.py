@@ -33,7 +33,7 @@ from variants import (
     show,
     show_added,
 )
-from workers import Worker, WorkerError, ask_all, figure, stopping, turns
+from workers import Worker, WorkerError, ask_all, figure, interleave, stopping, turns
 
 WITHOUT_AUTO = ("bare", "off", "all")
 
@@ -71,9 +71,11 @@ def idle_hook(bench: Bench) -> None:
 def launches(bench: Bench) -> None:
     """A kernel launch while the start's allowance examines it, and when that is spent."""
     with stopping(bench.c("apart", ["bare", "kernels off", "auto", "kernels all"])) as workers:
-        for label in ("a launch, examined, ns", "  later, when few are"):
-            show_added(label, bench.times(workers, "launch 0", "host", 1000))
-            keep_busy(workers["auto"], "launch 0", 3)
+        for label in ("a launch's hook, examined, ns", "  later, when few are"):
+            samples = interleave(workers, "launch_hook 0", bench.options.rounds)
+            hooks = {name: [1e3 * (s.host - s.wall) for s in samples[name]] for name in samples}
+            show(label, {name: figure(values, "+") for name, values in hooks.items()})
+            keep_busy(workers, "launch 0", 1)
 
 
 def sanitizer(bench: Bench) -> None:
@@ -82,7 +84,7 @@ def sanitizer(bench: Bench) -> None:
     variants = ["bare", "auto", *KERNEL_MODES, SANITIZER]
     with stopping(bench.start(TORCH_WORKER, variants)) as workers:
         ask_all(workers, "eager 1")
-        bench.spend_allowance(workers["auto"], "eager 4")
+        bench.spend_allowance({"auto": workers["auto"]}, "eager 4")
         times = bench.times(workers, "eager 2", scale=1e-3)
     show_added("eager decode, ms", times)
     cost = {name: statistics.median(added(times, name)) for name in ("auto", SANITIZER)}

@@ -32,8 +32,7 @@ def torch_on(bench: Bench) -> None:
             ask_all(workers, f"{name} 3")
             step_seconds = workers["bare"].ask(f"{name} 2").wall / 1e6
             steps = max(2, round(TURN_SECONDS / step_seconds))
-            for variant in ("auto", TORCH_ON):
-                keep_busy(workers[variant], f"{name} {steps}", SETTLING_SECONDS)
+            keep_busy(workers, f"{name} {steps}", SETTLING_SECONDS)
             before = digests(bench, workers[TORCH_ON])
             rounds = max(2, round(bench.options.seconds / (3 * steps * step_seconds)))
             samples = take_turns(workers, f"{name} {steps}", rounds)
