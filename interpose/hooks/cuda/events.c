@@ -1,4 +1,5 @@
 // Hooks the calls that order streams through events.
+#include "interpose/base/inlining.h"
 #include "interpose/hooks/cuda/cuda_hook.h"
 #include "interpose/kernels/watch.h"
 #include "interpose/track/capture.h"
@@ -6,7 +7,7 @@
 #include "interpose/track/launches.h"
 
 // Within a capture an event only links the graph's own nodes, unless it is marked as external.
-static void note_record(CUevent handle, CUstream stream_handle, bool external)
+CALL_PATH static void note_record(CUevent handle, CUstream stream_handle, bool external)
 {
     struct stream *stream = stream_of(stream_handle, NULL);
     struct event *event = stream ? event_of(handle) : NULL;
