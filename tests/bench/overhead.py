@@ -10,12 +10,13 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rows import parse_rows, row_parser, run_rows, workplace
-from steps import STEP_ROWS
+from steps import SETTLING_SECONDS, STEP_ROWS, TURN_SECONDS
 from torch_rows import INSIDE_TORCH_ROWS
 from variants import (
     EARLIER,
@@ -36,6 +37,8 @@ from variants import (
 from workers import Worker, WorkerError, ask_all, figure, interleave, stopping, turns
 
 WITHOUT_AUTO = ("bare", "off", "all")
+# The allowance pays for 250,000 launches, of about 4 µs each.
+LAUNCH_ALLOWANCE_SECONDS = 1.5
 
 
 def show_c_call(bench: Bench, label: str, scenario: str, ranks: int, peers: list[str]) -> None:
@@ -70,12 +73,18 @@ def idle_hook(bench: Bench) -> None:
 
 def launches(bench: Bench) -> None:
     """A kernel launch while the start's allowance examines it, and when that is spent."""
-    with stopping(bench.c("apart", ["bare", "kernels off", "auto", "kernels all"])) as workers:
-        for label in ("a launch's hook, examined, ns", "  later, when few are"):
-            samples = interleave(workers, "launch_hook 0", bench.options.rounds)
-            hooks = {name: [1e3 * (s.host - s.wall) for s in samples[name]] for name in samples}
-            show(label, {name: figure(values, "+") for name, values in hooks.items()})
-            keep_busy(workers, "launch 0", 1)
+    variants = ["bare", "kernels off", "auto", "kernels all"]
+    labels = ("a launch's hook, examined, ns", "  later, when few are")
+    hooks: dict[str, dict[str, list[float]]] = {label: defaultdict(list) for label in labels}
+    for _ in range(bench.options.starts):
+        with stopping(bench.c("apart", variants)) as workers:
+            for label, seconds in zip(labels, (0, LAUNCH_ALLOWANCE_SECONDS), strict=True):
+                keep_busy({"auto": workers["auto"]}, "launch 0", seconds)
+                rounds = interleave(workers, "launch_hook 0", bench.options.rounds)
+                for name, samples in rounds.items():
+                    hooks[label][name] += [1e3 * (hooked - past) for past, hooked, _ in samples]
+    for label, times in hooks.items():
+        show(label, {name: figure(values, "+") for name, values in times.items()})
 
 
 def sanitizer(bench: Bench) -> None:
@@ -84,8 +93,12 @@ def sanitizer(bench: Bench) -> None:
     variants = ["bare", "auto", *KERNEL_MODES, SANITIZER]
     with stopping(bench.start(TORCH_WORKER, variants)) as workers:
         ask_all(workers, "eager 1")
-        bench.spend_allowance({"auto": workers["auto"]}, "eager 4")
-        times = bench.times(workers, "eager 2", scale=1e-3)
+        # Turns as long as those of the row "eager", and in the same steady state.
+        order = f"eager {max(2, round(1e6 * TURN_SECONDS / workers['bare'].ask('eager 2').wall))}"
+        settling = {name: workers[name] for name in ("bare", "auto", "kernels off")}
+        bench.spend_allowance(settling, order)
+        keep_busy(settling, order, SETTLING_SECONDS)
+        times = bench.times(workers, order, scale=1e-3)
     show_added("eager decode, ms", times)
     cost = {name: statistics.median(added(times, name)) for name in ("auto", SANITIZER)}
     ratio = cost["auto"] / cost[SANITIZER]
