@@ -1,5 +1,6 @@
 #include "interpose/gpu/context.h"
 #include "format/contracts/settings.h"
+#include "interpose/base/first_time.h"
 #include "interpose/base/inlining.h"
 #include "interpose/health/gpus.h"
 #include "interpose/record/recorder.h"
@@ -142,10 +143,9 @@ void gpu_open_checksummer(struct gpu *gpu)
     gpu_leave(entered);
     if (!error && settings()->launches_plainly)
         checksummer_launch_plainly(checksummer);
-    static _Atomic bool warned;
     if (!error)
         gpu->checksummer = checksummer;
-    else if (!atomic_exchange(&warned, true))
+    else if (FIRST_TIME())
         recorder_warn("%s; calls are recorded without checksums", why);
 }
 

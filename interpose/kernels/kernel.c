@@ -1,6 +1,7 @@
 #include "interpose/kernels/kernel.h"
 #include "format/schema/facts.h"
 #include "format/schema/layout.h"
+#include "interpose/base/first_time.h"
 #include "interpose/base/inlining.h"
 #include "interpose/gpu/driver.h"
 #include "interpose/record/recorder.h"
@@ -38,8 +39,7 @@ static bool ask(struct description *description, CUfunction handle,
 
 static void note_old_driver(void)
 {
-    static _Atomic bool noted;
-    if (!atomic_exchange(&noted, true))
+    if (FIRST_TIME())
         recorder_fact(FACT_UNSEEN_KERNEL_ARGUMENTS,
                       "A driver before CUDA 12.4 does not tell a kernel's arguments, so a race "
                       "with a kernel shows only if it spoils a checksum.");

@@ -3,6 +3,7 @@
 #include "interpose/kernels/watch.h"
 #include "format/contracts/settings.h"
 #include "format/schema/facts.h"
+#include "interpose/base/first_time.h"
 #include "interpose/base/inlining.h"
 #include "interpose/kernels/graph_buffers.h"
 #include "interpose/kernels/graph_uses.h"
@@ -259,8 +260,7 @@ void launches_meet_operations(const struct operation *operations, size_t count)
 
 void launches_meet_error(void)
 {
-    static _Atomic bool met;
-    if (!atomic_exchange(&met, true))
+    if (FIRST_TIME())
         trails_write(PENDING_AT_ERROR);
 }
 

@@ -1,4 +1,5 @@
 #include "interpose/track/nccl_library.h"
+#include "interpose/base/first_time.h"
 #include "interpose/base/lookup.h"
 #include "interpose/base/module_lookup.h"
 #include "interpose/health/health.h"
@@ -53,8 +54,7 @@ static struct nccl_library *resolve(void *handle, bool linked)
     pthread_mutex_lock(&adding);
     struct nccl_library *library = add(&real, &module);
     pthread_mutex_unlock(&adding);
-    static _Atomic bool warned;
-    if (!library && !atomic_exchange(&warned, true))
+    if (!library && FIRST_TIME())
         recorder_warn("more than %d copies of NCCL are loaded; the later ones are not recorded",
                       NCCL_LIBRARIES_MAX);
     return library;

@@ -1,6 +1,7 @@
 #include "interpose/track/payload.h"
 #include "format/contracts/settings.h"
 #include "format/schema/facts.h"
+#include "interpose/base/first_time.h"
 #include "interpose/gpu/kernel/payload.h"
 #include "interpose/gpu/progress.h"
 #include "interpose/record/recorder.h"
@@ -44,8 +45,7 @@ static uint64_t bytes_written;
 
 #define NOTE_ONCE(name, sentence)                                     \
     do {                                                              \
-        static _Atomic bool noted;                                    \
-        if (!atomic_exchange(&noted, true))                           \
+        if (FIRST_TIME())                                             \
             recorder_fact(FACT_UNSEEN_PAYLOAD_PREFIX name, sentence); \
     } while (0)
 
@@ -79,8 +79,7 @@ struct payloads *payloads_open(struct checksummer *checksummer)
     if (payloads)
         payloads->checksummer = checksummer;
     if (!payloads || !pin(payloads)) {
-        static _Atomic bool warned;
-        if (!atomic_exchange(&warned, true))
+        if (FIRST_TIME())
             recorder_warn("%s; no payloads are kept",
                           checksummer ? "cannot pin memory for payloads" : "checksums are off");
         free(payloads);

@@ -1,6 +1,7 @@
 #include "interpose/track/probes.h"
 #include "format/contracts/settings.h"
 #include "format/schema/facts.h"
+#include "interpose/base/first_time.h"
 #include "interpose/base/inlining.h"
 #include "interpose/record/recorder.h"
 #include "interpose/track/capture.h"
@@ -188,8 +189,7 @@ APART static int probe_by_kernel(const struct batch *batch, enum phase phase,
 
 SELDOM static void note_unchecked_outputs(void)
 {
-    static _Atomic bool noted;
-    if (!noted && !atomic_exchange(&noted, true))
+    if (FIRST_TIME())
         recorder_fact(FACT_UNSEEN_OUTPUTS,
                       "Outputs have no checksums, so wrong results cannot show: on a GPU before "
                       "Hopper, taking them could hang the job. 'record --gpu-launch unsafe' takes "

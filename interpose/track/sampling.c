@@ -2,6 +2,7 @@
 #include "format/contracts/settings.h"
 #include "format/schema/facts.h"
 #include "format/tape/journal/journal.h"
+#include "interpose/base/first_time.h"
 #include "interpose/track/comm.h"
 #include "interpose/track/launches.h"
 
@@ -31,8 +32,7 @@ uint64_t sampling_cost(const struct operation *operation, bool shares_launches)
 
 void sampling_note_thinned(uint64_t operation)
 {
-    static _Atomic bool noted;
-    if (!atomic_load_explicit(&noted, memory_order_relaxed) && !atomic_exchange(&noted, true))
+    if (FIRST_TIME())
         recorder_number_fact(FACT_THINNED, operation);
 }
 

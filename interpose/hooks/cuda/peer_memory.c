@@ -1,15 +1,16 @@
 // Memory that the job maps from other processes, through which data can pass by NCCL.
 #include "interpose/hooks/cuda/peer_memory.h"
 #include "format/schema/facts.h"
+#include "interpose/base/first_time.h"
 #include "interpose/hooks/cuda/cuda_hook.h"
 #include "interpose/kernels/shared_memory.h"
 #include "interpose/kernels/watch.h"
 
-static _Atomic bool mapped, noted;
+static _Atomic bool mapped;
 
 void peer_memory_describe(void)
 {
-    if (mapped && recorder_active() && !atomic_exchange(&noted, true))
+    if (mapped && recorder_active() && FIRST_TIME())
         recorder_fact(FACT_UNSEEN_PEER_MEMORY,
                       "The job mapped GPU memory of other processes. The data that went through it "
                       "was not seen, nor were kernels that 'dump' does not list.");
