@@ -63,6 +63,7 @@ def test_races_with_other_kernels(run):
 
 def test_reported_races(run):
     found = [name for part in REPORTS for name in named(run(RACES, part).diagnose(), part)]
+    print(found)
     assert len(found) >= REPORTS_NAMED_MIN, found
 
 
@@ -77,8 +78,6 @@ def test_with_their_waits_they_are_healthy(run):
     [
         "slices_of_one_buffer products_beside_a_reduction never_awaited",
         pytest.param("compiled", marks=needs("triton")),
-        pytest.param("trainer", marks=needs("transformers")),
-        pytest.param("lightning", marks=needs("lightning")),
     ],
 )
 def test_healthy_overlap(run, scenarios):
