@@ -64,7 +64,8 @@ def test_connections_that_are_only_full_are_not_named(launch, profiler):
 def test_watch_names_it_while_the_job_hangs(launch, nccltape, tmp_path):
     trial = start_trial(launch, seed=0, ranks=4, gate=tmp_path)
     trial.job.wait_for("warm")
-    result = nccltape("watch", trial.job.trace, "--exit", "--patience", "3", status=1)
+    options = "--wait", "30s", "--exit", "--patience", "3"
+    result = nccltape("watch", trial.job.trace, *options, status=1)
     trial.look(nccltape)
     assert re.search(
         r"the connection from rank {} on \S+ to rank {} on \S+ stopped".format(*trial.silenced),
