@@ -120,6 +120,15 @@ CASES = {
         [],
         "",
     ),
+    "two_watchdogs_of_a_rank_interleave": (
+        timeouts([0, 1], group=(7, "dp"))
+        + timeout(2, group=(8, "tp"), count=3)[:1]
+        + timeout(2, group=(7, "dp"))
+        + timeout(2, group=(8, "tp"), count=3)[1:],
+        "stalled",
+        [],
+        "",
+    ),
     "subgroups_with_local_numbers": (
         [
             x

@@ -56,6 +56,7 @@ struct account_work {
     int64_t number;        // the operation that it waits in
     enum record_type type; // of that, or 0
     int64_t count;
+    bool is_mixed;   // no group is named, and lines of different calls gave this number
     bool came_late;  // it had not made the call when another rank gave up on it
     bool comparable; // the number is one that all ranks of the group share
     bool is_private; // `group` is only this process's own number for it

@@ -68,6 +68,7 @@ static void name_group(struct account *account, guint index, const char *key)
         return;
     }
     works[index].group = g_strdup(key);
+    works[index].is_mixed = false;
 }
 
 // The timeout's own line names no group. The next one does, and gives the same number.
@@ -126,6 +127,23 @@ static void set_function(struct account_work *work, const char *name, int64_t in
     work->comparable &= work->type != 0;
 }
 
+// Each group has a watchdog thread, and their lines interleave. Of two calls with one number, which
+// belongs to the group that is named next cannot be told.
+static void describe_work(struct account_work *work, const char *name, int64_t in, int64_t out)
+{
+    struct account_work said = {.count = -1};
+    set_function(&said, name, in, out);
+    work->is_mixed |= !work->group && work->type && said.type &&
+                      (said.type != work->type ||
+                       (said.count != work->count && MIN(said.count, work->count) >= 0));
+    if (work->is_mixed) {
+        work->type = 0;
+        work->count = -1;
+    } else {
+        set_function(work, name, in, out);
+    }
+}
+
 static bool take_work(struct line *line, const struct group_label *group)
 {
     if (!line_matches(line, "WorkNCCL\\((?:SeqNum=(\\d+), )?OpType=(\\w{1,40})(?=,)"
@@ -158,7 +176,7 @@ static bool take_work(struct line *line, const struct group_label *group)
             work->type = 0;
         }
         work->number = number;
-        set_function(work, function, in, out);
+        describe_work(work, function, in, out);
     }
     if (!line_has(line, "async exception"))
         note_timeout(account, line, words->str);
