@@ -177,9 +177,8 @@ def torch_sizes(bench: Bench) -> None:
 
 
 def tape_state(bench: Bench, worker: Worker) -> tuple[int, int]:
-    time.sleep(0.3)
-    size = sum(tape.stat().st_size for tape in (worker.folder / "trace").glob("*.tape"))
-    return size, bench.tally(worker).operations
+    operations = bench.tally(worker).operations
+    return sum(tape.stat().st_size for tape in (worker.folder / "trace").glob("*.tape")), operations
 
 
 def tape_bytes(bench: Bench) -> None:

@@ -2,10 +2,18 @@
 
 import statistics
 import subprocess
-import time
 
 from steps import JOBS, TURN_SECONDS, mean_added
-from variants import TORCH_ON, TORCH_WORKER, Bench, keep_busy, readings, show, show_added
+from variants import (
+    TORCH_ON,
+    TORCH_WORKER,
+    Bench,
+    await_tape,
+    keep_busy,
+    readings,
+    show,
+    show_added,
+)
 from workers import Worker, WorkerError, ask_all, interleave, stopping, take_turns
 
 LARGE_MODEL_BUFFERS = 240
@@ -15,8 +23,7 @@ SETTLING_SECONDS = 2
 
 
 def digests(bench: Bench, worker: Worker) -> int:
-    # The shim collects the GPU's results in the background.
-    time.sleep(0.2)
+    await_tape()
     command = [bench.machine.nccltape, "dump", "--raw", "--call", "BufferDigest"]
     env = bench.machine.environment()
     listed = subprocess.run([*command, worker.folder / "trace"], env=env, capture_output=True)

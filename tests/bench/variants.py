@@ -123,8 +123,7 @@ class Bench:
         self.spend_allowance(workers, "all_reduce 8")
 
     def tally(self, worker: Worker) -> Tally:
-        # The shim collects the GPU's results in the background.
-        time.sleep(0.05)
+        await_tape()
         command = [str(self.machine.nccltape), "diagnose", "--json", str(worker.folder / "trace")]
         env = self.machine.environment()
         verdict = subprocess.run(command, env=env, capture_output=True, check=False)
@@ -180,6 +179,11 @@ class Bench:
         self, workers: Mapping[str, Worker], order: str, clock: str = "wall", scale: float = 1
     ) -> dict[str, list[float]]:
         return readings(interleave(workers, order, self.options.rounds), clock, scale)
+
+
+def await_tape() -> None:
+    """A living rank's tape is written once a second."""
+    time.sleep(1.2)
 
 
 def keep_busy(workers: Mapping[str, Worker], order: str, seconds: float) -> None:
