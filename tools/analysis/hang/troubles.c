@@ -439,6 +439,22 @@ static bool was_killed_past_its_launcher(const struct process_end *end)
     return end->witnessed && end_could_be_a_stop(end) && !end->stop_signal;
 }
 
+// As when srun answers a kill by ending the other ranks together with their witnesses.
+static bool vanished_after(const struct inquest *inquest, const struct trouble *other,
+                           const GPtrArray *firsts)
+{
+    const struct process_end *end = trouble_end(inquest->diagnosis, other);
+    struct moment vanished = {process_of(other), end->earliest};
+    for (guint i = 0; end->kind == END_VANISHED && i < MIN(firsts->len, LEADERS_MAX); i++) {
+        // One sweep takes a moment to reach all the processes of a host.
+        struct moment swept = ((const struct trouble *)firsts->pdata[i])->latest;
+        swept.time += thresholds.last_moment;
+        if (job_clock_proves_order(inquest->clock, swept, vanished))
+            return true;
+    }
+    return false;
+}
+
 // Whoever stops a job and leaves its launchers alive signals every rank.
 static bool hit_only_some(const struct inquest *inquest, const GPtrArray *firsts)
 {
@@ -447,8 +463,10 @@ static bool hit_only_some(const struct inquest *inquest, const GPtrArray *firsts
             return false;
     for (const struct trouble *other = inquest->troubles;
          other < inquest->troubles + inquest->count; other++)
-        if (other->kind && other->kind != TROUBLE_JOB_STOPPED && !trouble_is_crash(other) &&
-            !was_killed_past_its_launcher(trouble_end(inquest->diagnosis, other)))
+        if (!other->kind
+                ? vanished_after(inquest, other, firsts)
+                : other->kind != TROUBLE_JOB_STOPPED && !trouble_is_crash(other) &&
+                      !was_killed_past_its_launcher(trouble_end(inquest->diagnosis, other)))
             return true;
     return false;
 }
