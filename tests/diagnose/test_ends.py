@@ -313,9 +313,9 @@ def test_two_ranks_killed_at_once_are_no_stop_of_the_job(diagnose, signal, apart
     assert diagnose(job_of(4, program)).blame == [("rank_absent", [1, 2])]
 
 
-@pytest.mark.parametrize("swept_after, culprits", [(0.02, []), (1, [1, 2])])
-def test_two_kills_and_then_a_sweep_with_no_witness(diagnose, swept_after, culprits):
-    """So srun answers a kill. If all die at once, the whole job was killed."""
+@pytest.mark.parametrize("swept_after", [0.02, 0.5, 1.5])
+def test_two_kills_and_then_a_sweep_with_no_witness(diagnose, swept_after):
+    """That is how srun answers a kill."""
 
     def program(tape):
         warm_up(tape)
@@ -325,7 +325,7 @@ def test_two_kills_and_then_a_sweep_with_no_witness(diagnose, swept_after, culpr
         else:
             end(tape, "timed", swept_after)
 
-    assert diagnose(job_of(4, program)).blame == [("rank_absent", culprits)] * bool(culprits)
+    assert diagnose(job_of(4, program)).blame == [("rank_absent", [1, 2])]
 
 
 # Tapes that do not say how their processes ended, as those of 0.1.0

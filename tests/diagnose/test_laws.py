@@ -116,8 +116,9 @@ def damage(tape, draw):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_less_evidence_claims_less(diagnose, seeds, fault, loss):
     # At seed 70007 a cut tape seems to explain an error. At 70049 a watchdog fires after the job
-    # was told to stop, on a rank whose tape lacks that.
-    for seed in {*seeds(3, 100), 70007, 70049}:
+    # was told to stop, on a rank whose tape lacks that. At 730025 the cut hides an error that
+    # ended a stall.
+    for seed in {*seeds(3, 100), 70007, 70049, 730025}:
         timeline, draw = Timeline(seed, fault), random.Random(seed)
         tapes = timeline.tapes()
         whole = diagnose(tapes)

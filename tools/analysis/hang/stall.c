@@ -13,6 +13,7 @@ struct roles {
         *unstarted_at; // the first point with a kernel that never started, or NULL
     uint64_t longest;
     bool given_up; // a watchdog ended the wait
+    bool cut;      // a tape stops, so that its rank may have gone on to finish or to fail
     bool untimed;  // the source does not show how long it lasted
 };
 
@@ -32,6 +33,8 @@ static struct roles roles_of(const struct waits *waits, const struct cause *caus
                 roles.unstarted_at = point;
             roles.longest = MAX(roles.longest, participant->waited);
             roles.given_up |= waits_gave_up(waits, participant);
+            roles.cut |= participant->call &&
+                         waits_end(waits, participant->call->process)->kind == END_UNSEEN;
             roles.untimed |=
                 participant->call && !process_shows(participant->call->process, SHOWS_WAITS);
         }
@@ -95,7 +98,8 @@ static struct finding *report_stall(struct diagnosis_state *diagnosis, const str
     g_autofree char *summary = stall_summary(roles, point, &culprits);
     // A stall is what is left when nothing else explains a wait, so any lost call may be the cause.
     bool has_holes = coverage_has_holes(diagnosis->run);
-    bool seen = !has_holes && !unseen->len && !roles->untimed && (culprits || !roles->unstarted_at);
+    bool seen = !has_holes && !unseen->len && !roles->cut && !roles->untimed &&
+                (culprits || !roles->unstarted_at);
     enum basis basis = !roles->given_up ? BASIS_TIMING : seen ? BASIS_OBSERVED : BASIS_INFERRED;
     struct finding *finding = diagnosis_add_at(
         diagnosis, is_creation(point->shown->type) ? FINDING_INIT_INCOMPLETE : FINDING_STALLED,
