@@ -49,6 +49,21 @@ def test_an_abort_does_not_hide_whose_order_differed(diagnose, ranks, odd, first
     assert diagnose(job_of(ranks, program)).blame == [("deadlock", [odd])]
 
 
+def test_ranks_that_made_only_their_first_call_may_be_the_majority(diagnose):
+    def program(tape):
+        tape.comm(2, tape.rank, 6)
+        stuck_on, then = (2, 1) if tape.rank in (1, 2) else (1, 2)
+        tape.hang(comm=stuck_on)
+        second = tape.issue(comm=then) if tape.rank < 3 else None
+        tape.idle(600)
+        tape.call("CommAbort", comm=stuck_on)
+        if second:
+            tape.mark(second, REACHED, tape.now)
+        stop_after(tape, 1000)
+
+    assert [culprits for _, culprits in diagnose(job_of(6, program)).blame] == [[]]
+
+
 def test_ranks_that_connect_in_the_end_of_a_group_are_waiting(diagnose):
     def program(tape):
         warm_up(tape)

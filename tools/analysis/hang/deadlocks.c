@@ -20,6 +20,7 @@ struct known_circle {
     // the ranks that made that one first, and those that made it second.
     GHashTable *first_calls;
     GArray *sides[2];
+    bool lacks_calls; // so some ranks are on neither side
 };
 
 struct deadlocks {
@@ -135,6 +136,7 @@ void deadlocks_see_match(struct deadlocks *deadlocks, const struct match *match)
         struct known_circle *kept = deadlocks->kept->pdata[i];
         if (!is_step_of_two(kept, match))
             continue;
+        kept->lacks_calls |= match->present < match->size;
         for (uint32_t j = 0; j < match->present; j++) {
             const struct call *call = match->made[j];
             const struct call *other = g_hash_table_lookup(kept->first_calls, call->rank);
@@ -378,7 +380,8 @@ struct finding *deadlocks_explain(struct deadlocks *deadlocks, const struct wait
             kept->finding = report(deadlocks, FINDING_DEADLOCK, true, kept->steps);
             kept->finding->order = kept->order;
             const struct run *run = deadlocks->diagnosis->run;
-            blame_lone_side(run, kept->finding, kept->sides[0], kept->sides[1]);
+            if (!kept->lacks_calls)
+                blame_lone_side(run, kept->finding, kept->sides[0], kept->sides[1]);
             blame_broken_habit(run, kept->finding, kept->steps);
         }
         return kept->finding;
