@@ -78,6 +78,8 @@ def test_with_their_waits_they_are_healthy(run):
     [
         "slices_of_one_buffer products_beside_a_reduction never_awaited",
         pytest.param("compiled", marks=needs("triton")),
+        pytest.param("trainer", marks=needs("transformers")),
+        pytest.param("lightning", marks=needs("lightning")),
     ],
 )
 def test_healthy_overlap(run, scenarios):
