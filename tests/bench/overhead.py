@@ -16,7 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rows import parse_rows, row_parser, run_rows, workplace
-from steps import SETTLING_SECONDS, STEP_ROWS, TURN_SECONDS
+from steps import SETTLING_SECONDS, STEP_ROWS, size_turn
 from torch_rows import INSIDE_TORCH_ROWS
 from variants import (
     EARLIER,
@@ -94,7 +94,8 @@ def sanitizer(bench: Bench) -> None:
     with stopping(bench.start(TORCH_WORKER, variants)) as workers:
         ask_all(workers, "eager 1")
         # Turns as long as those of the row "eager", and in the same steady state.
-        order = f"eager {max(2, round(1e6 * TURN_SECONDS / workers['bare'].ask('eager 2').wall))}"
+        steps, _ = size_turn(workers["bare"], "eager")
+        order = f"eager {steps}"
         settling = {name: workers[name] for name in ("bare", "auto", "kernels off")}
         bench.spend_allowance(settling, order)
         keep_busy(settling, order, SETTLING_SECONDS)

@@ -66,6 +66,12 @@ def tail_added(pairs: Pairs) -> float:
     return 100 * (tail(own) / tail(bare) - 1)
 
 
+def size_turn(bare: Worker, name: str) -> tuple[int, float]:
+    """How many steps of the job make a turn, and the seconds that one takes."""
+    step_seconds = bare.ask(f"{name} 2").wall / 1e6
+    return max(2, round(TURN_SECONDS / step_seconds)), step_seconds
+
+
 def measure(
     bench: Bench, name: str, workers: Mapping[str, Worker]
 ) -> tuple[dict[str, Pairs], float]:
@@ -78,8 +84,7 @@ def measure(
     always = {variant: workers[variant] for variant in ("bare", "auto")}
     others = [variant for variant in workers if variant not in always]
     ask_all(always | {others[0]: workers[others[0]]} if job.large else workers, f"{name} 3")
-    step_seconds = workers["bare"].ask(f"{name} 2").wall / 1e6
-    steps = max(2, round(TURN_SECONDS / step_seconds))
+    steps, step_seconds = size_turn(workers["bare"], name)
     order = f"{name} {steps}"
     rounds = bench.options.seconds * job.patience / (3 * steps * step_seconds * len(others))
 

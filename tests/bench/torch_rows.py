@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 
-from steps import JOBS, TURN_SECONDS, mean_added
+from steps import JOBS, mean_added, size_turn
 from variants import (
     TORCH_ON,
     TORCH_WORKER,
@@ -37,8 +37,7 @@ def torch_on(bench: Bench) -> None:
         ask_all(workers, "all_reduce 8")
         for name in ("ddp", "eager"):
             ask_all(workers, f"{name} 3")
-            step_seconds = workers["bare"].ask(f"{name} 2").wall / 1e6
-            steps = max(2, round(TURN_SECONDS / step_seconds))
+            steps, step_seconds = size_turn(workers["bare"], name)
             keep_busy(workers, f"{name} {steps}", SETTLING_SECONDS)
             before = digests(bench, workers[TORCH_ON])
             rounds = max(2, round(bench.options.seconds / (3 * steps * step_seconds)))
