@@ -117,14 +117,19 @@ void deadlocks_see(struct deadlocks *deadlocks, const struct circle *circle)
         rank_set_add(kept->ranks, circle->steps[i].holder);
 }
 
+static bool is_waiting_at(const struct circle_step *step, const struct comm *comm, uint64_t place)
+{
+    return step->waiter->member->comm == comm && step->waiter->place == place;
+}
+
 static bool is_step_of_two(const struct known_circle *kept, const struct match *match)
 {
     if (kept->buffered || kept->steps->len != 2 || match->lane->messages)
         return false;
     for (guint i = 0; i < 2; i++) {
-        const struct call *waiter = step_at(kept->steps, i)->waiter;
-        if (is_collective(waiter->type) && waiter->member->comm == match->first->member->comm &&
-            waiter->place == match->place)
+        const struct circle_step *step = step_at(kept->steps, i);
+        if (is_collective(step->waiter->type) &&
+            is_waiting_at(step, match->first->member->comm, match->place))
             return true;
     }
     return false;
@@ -370,8 +375,7 @@ struct finding *deadlocks_explain(struct deadlocks *deadlocks, const struct wait
         bool on_it = false, outlived = false;
         for (guint j = 0; !kept->buffered && j < kept->steps->len; j++) {
             const struct circle_step *step = step_at(kept->steps, j);
-            on_it |=
-                step->waiter->member->comm == point->comm && step->waiter->place == point->place;
+            on_it |= is_waiting_at(step, point->comm, point->place);
             outlived |= step->waiter->state == CALL_FINISHED || step->wanted->input.seen;
         }
         if (!on_it || !outlived)
